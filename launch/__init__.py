@@ -1,0 +1,1 @@
+"""Puts a sweep on local devices, Slurm or TPU hosts."""
