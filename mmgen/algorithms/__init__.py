@@ -1,0 +1,1 @@
+"""Algorithms that use a trained model: Pegasos and imputation."""

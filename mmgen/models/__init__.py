@@ -1,0 +1,1 @@
+"""One file per model: pure functions that follow `mmgen.protocol.Model`."""

@@ -1,0 +1,125 @@
+"""What D-PBN and its baselines share: an encoder of MaxEnt layers, and a classifier on its code."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Key
+
+from mmgen import maxent
+from mmgen.models import classifier
+from mmgen.protocol import Batch, Keys, Metrics, Params
+
+Flat = Float[Array, "batch inputs"]
+Code = Float[Array, "batch code"]
+Objective = tuple[Float[Array, " batch"], Metrics]
+
+
+@dataclass(frozen=True)
+class Autoencoder:
+    """Minimises its own objective plus C · hinge. A subclass gives `decode`, or more.
+
+    Attributes:
+        sizes: Each layer's number of features.
+        ranges: The range of each layer's input.
+    """
+
+    sizes: tuple[int, ...]
+    ranges: tuple[str, ...]
+    classes: int
+
+    cpu_batch: ClassVar[int] = 128
+
+    def decode(self, params: Params, code: Code) -> Flat:
+        raise NotImplementedError
+
+    def init_decoder(self, key: Key[Array, ""], x: Flat, layers: list[maxent.Layer]) -> Params:
+        """Any parameters besides the encoder's."""
+        return {}
+
+    def objective(
+        self, params: Params, x: Flat, code: Code, keys: Keys, hyper: classifier.Hyper
+    ) -> Objective:
+        """The squared error, summed over an example's values."""
+        mse = mean_squared_error(self.decode(params, code), x)
+        return x.shape[1] * mse, {"mse": mse}
+
+    def init(self, key: Key[Array, ""], x: Float[Array, "examples *shape"]) -> Params:
+        encoder_key, decoder_key, classifier_key = jax.random.split(key, 3)
+        layers = _principal_layers(encoder_key, flat(x), self.sizes, self.ranges)
+        encoder = {
+            f"{i}": {"kernel": each.weights, "bias": each.bias} for i, each in enumerate(layers)
+        }
+        return {
+            "encoder": encoder,
+            "classifier": classifier.init(classifier_key, self.sizes[-1], self.classes),
+            **self.init_decoder(decoder_key, flat(x), layers),
+        }
+
+    def loss(self, params: Params, batch: Batch, keys: Keys, hyper: classifier.Hyper) -> Objective:
+        code = self.features(params, batch.x)
+        objective, metrics = self.objective(params, flat(batch.x), code, keys, hyper)
+        scores = classifier.scores(params, code)
+        loss = objective + hyper.C * classifier.hinge(scores, batch.y, hyper)
+        return loss, metrics | {"error": classifier.error(scores, batch.y)}
+
+    def penalty(self, params: Params, hyper: classifier.Hyper) -> Float[Array, ""]:
+        return classifier.penalty(params, hyper)
+
+    def evaluate(self, params: Params, batch: Batch, keys: Keys) -> Metrics:
+        code = self.features(params, batch.x)
+        error = classifier.error(classifier.scores(params, code), batch.y)
+        return self.measure(params, flat(batch.x), code) | {"error": error}
+
+    def measure(self, params: Params, x: Flat, code: Code) -> Metrics:
+        return {"mse": mean_squared_error(self.decode(params, code), x)}
+
+    def layers(self, params: Params) -> list[maxent.Layer]:
+        parts = (params["encoder"][f"{index}"] for index in range(len(self.sizes)))
+        return [
+            maxent.Layer(part["kernel"], part["bias"], data_range)
+            for part, data_range in zip(parts, self.ranges, strict=True)
+        ]
+
+    def features(self, params: Params, x: Float[Array, "batch *shape"]) -> Code:
+        return maxent.encode(flat(x), self.layers(params))
+
+    def scores(self, params: Params, x: Float[Array, "batch *shape"]) -> Float[Array, "batch k"]:
+        return classifier.scores(params, self.features(params, x))
+
+    def reconstruct(
+        self, params: Params, x: Float[Array, "batch *shape"]
+    ) -> Float[Array, "batch *shape"]:
+        return self.decode(params, self.features(params, x)).reshape(x.shape)
+
+
+def flat(x: Float[Array, "batch *shape"]) -> Flat:
+    return x.reshape(len(x), math.prod(x.shape[1:]))
+
+
+def mean_squared_error(reconstruction: Flat, x: Flat) -> Float[Array, " batch"]:
+    return jnp.mean((reconstruction - x) ** 2, axis=-1)
+
+
+def _principal_layers(
+    key: Key[Array, ""], x: Flat, sizes: tuple[int, ...], ranges: tuple[str, ...]
+) -> list[maxent.Layer]:
+    """Principal components, rotated at random and scaled so that each output has unit variance.
+
+    Hidden units then start where their activation is nearly linear, so the whole stack starts near
+    PCA. The first layer's components are uncentred, since D-PBN has no bias to give the mean.
+    """
+    layers: list[maxent.Layer] = []
+    for size, data_range, layer_key in zip(
+        sizes, ranges, jax.random.split(key, len(sizes)), strict=True
+    ):
+        x = maxent.activation(x, data_range) if layers else x
+        spread = x - x.mean(0) if layers else x
+        components = jnp.linalg.eigh(spread.T @ spread)[1][:, -size:]
+        weights = components @ jax.random.orthogonal(layer_key, size)
+        weights /= jnp.sqrt(jnp.var(x @ weights, axis=0).mean() + 1e-12)
+        layers.append(maxent.Layer(weights, -x.mean(0) @ weights, data_range))
+        x = x @ weights + layers[-1].bias
+    return layers

@@ -1,0 +1,61 @@
+"""The projected belief network, deterministic and stochastic (Baggenstoss, 2021)."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from mmgen import maxent
+from mmgen.models.autoencoder import Autoencoder, Code, Flat, Objective, flat, mean_squared_error
+from mmgen.models.classifier import Hyper
+from mmgen.protocol import Keys, Metrics, Params
+
+_FALLBACK_EPSILON = 1e-3
+
+
+@dataclass(frozen=True)
+class Dpbn(Autoencoder):
+    """Decodes by inverting the encoder, so the decoder has no weights of its own."""
+
+    def objective(self, params: Params, x: Flat, code: Code, keys: Keys, hyper: Hyper) -> Objective:
+        """A failed example has no gradient, but its error still counts."""
+        decoded, converged = maxent.decode(code, self.layers(params), epsilon=hyper.epsilon)
+        metrics = _metrics(decoded, converged, x)
+        return x.shape[1] * metrics["mse"], metrics
+
+    def measure(self, params: Params, x: Flat, code: Code) -> Metrics:
+        return _metrics(*self._decode_exactly(params, code), x)
+
+    def decode(self, params: Params, code: Code) -> Flat:
+        return self._decode_exactly(params, code)[0]
+
+    def log_likelihood(
+        self, params: Params, x: Float[Array, "batch *shape"], keys: Keys, num_samples: int
+    ) -> Float[Array, " batch"]:
+        return maxent.log_likelihood(flat(x), self.layers(params))[0]
+
+    def _decode_exactly(self, params: Params, code: Code) -> tuple[Flat, Bool[Array, " batch"]]:
+        """Where the exact solve fails, the one that cannot fail gives the reconstruction."""
+        layers = self.layers(params)
+
+        def attempt(epsilon: Array) -> tuple[Flat, Array]:
+            return maxent.decode(code, layers, epsilon=epsilon)
+
+        # A loop over both values compiles the solver once.
+        (exact, relaxed), (converged, _) = lax.map(attempt, jnp.array([0, _FALLBACK_EPSILON]))
+        return jnp.where(converged[:, None], exact, relaxed), converged
+
+
+@dataclass(frozen=True)
+class Pbn(Dpbn):
+    """The same network, trained as a density."""
+
+    def objective(self, params: Params, x: Flat, code: Code, keys: Keys, hyper: Hyper) -> Objective:
+        log_likelihood, converged = maxent.log_likelihood(x, self.layers(params))
+        log_likelihood = jnp.where(converged, log_likelihood, 0)
+        return -log_likelihood, {"log_likelihood": log_likelihood, "solved": 1.0 * converged}
+
+
+def _metrics(decoded: Flat, converged: Bool[Array, " batch"], x: Flat) -> Metrics:
+    return {"mse": mean_squared_error(decoded, x), "sampling_efficiency": 1.0 * converged}

@@ -1,0 +1,43 @@
+"""Restricted Boltzmann machines with MaxEnt units, stacked and trained one layer at a time."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from mmgen import maxent
+from mmgen.models.autoencoder import Code, Flat, Objective, mean_squared_error
+from mmgen.models.classifier import Hyper
+from mmgen.models.tied import TiedAutoencoder
+from mmgen.protocol import Keys, Params
+
+
+@dataclass(frozen=True)
+class Rbm(TiedAutoencoder):
+    """Trains layer `trained_layer` by one step of mean-field contrastive divergence.
+
+    The loss is a surrogate whose gradient is the update: the free energy of the data less that of
+    its reconstruction. The top layer's hidden units are linear. The reconstruction's scale and bias
+    follow the squared error.
+    """
+
+    trained_layer: int = 0
+
+    def objective(self, params: Params, x: Flat, code: Code, keys: Keys, hyper: Hyper) -> Objective:
+        index, layers = self.trained_layer, self.layers(params)
+        hidden_range = (*self.ranges, "real")[index + 1]
+        visible = x
+        if index:
+            below = maxent.activation(maxent.encode(x, layers[:index]), self.ranges[index])
+            visible = lax.stop_gradient(below)
+
+        def free_energy(v: Array) -> Float[Array, " batch"]:
+            return -maxent.log_partition(maxent.encode(v, [layers[index]]), hidden_range).sum(-1)
+
+        hidden = maxent.activation(maxent.encode(visible, [layers[index]]), hidden_range)
+        frozen_encoder = params | {"encoder": lax.stop_gradient(params["encoder"])}
+        echo = self.decode_layer(frozen_encoder, index, lax.stop_gradient(hidden))
+        divergence = free_energy(visible) - free_energy(lax.stop_gradient(echo))
+        loss = divergence + jnp.sum((echo - visible) ** 2, axis=-1)
+        return loss, {"layer_mse": mean_squared_error(echo, visible)}
