@@ -1,0 +1,1 @@
+"""One short file per experiment: its recipes, its defaults and its outputs."""

@@ -1,0 +1,37 @@
+"""CMMVA: a convolutional VAE trained jointly with a max-margin classifier.
+
+--C=0 is the plain VAE (CVA), classified by Pegasos on its frozen features.
+"""
+
+from functools import partial
+
+from mmgen.cli.training import main
+from mmgen.recipes.max_margin import MaxMarginSettings
+from mmgen.report.comparison import side_by_side, trade_off
+from mmgen.sweep.experiment import Experiment
+
+EXPERIMENT = Experiment(
+    name="mnist_cmmva",
+    fast=MaxMarginSettings(
+        epochs=30,
+        learning_rate=1.5e-3,
+        optimizer="muon",
+        shrinkage=0.05,
+        dropout=0.25,
+        feature_dropout=0.0,
+        smoothing=0.8,
+        C_start=0.01,
+    ),
+    paper=MaxMarginSettings(
+        epochs=600,
+        batch_size=500,
+        learning_rate=3e-4,
+        schedule="paper_mnist",
+        initializer="glorot",
+        weight_decay=None,
+    ),
+    summaries=(partial(trade_off, "elbo"), partial(side_by_side, "samples", 4)),
+)
+
+if __name__ == "__main__":
+    main(EXPERIMENT, __doc__)

@@ -1,0 +1,15 @@
+"""CMMVA's encoder and the hinge alone, with no generative part."""
+
+from experiments import mnist_cmmva
+from mmgen.cli.training import main
+from mmgen.recipes.networks import CnnSettings
+from mmgen.sweep.experiment import Experiment
+
+EXPERIMENT = Experiment(
+    name="mnist_cnn",
+    fast=CnnSettings.like(mnist_cmmva.EXPERIMENT.fast),
+    paper=CnnSettings.like(mnist_cmmva.EXPERIMENT.paper),
+)
+
+if __name__ == "__main__":
+    main(EXPERIMENT, __doc__)

@@ -1,0 +1,17 @@
+"""VA + class-conditional VA: Kingma et al.'s M1 + M2, trained on every label."""
+
+from dataclasses import replace
+
+from experiments import mnist_mmva
+from mmgen.cli.training import main
+from mmgen.recipes.conditional_va import ConditionalVaSettings
+from mmgen.sweep.experiment import Experiment
+
+EXPERIMENT = Experiment(
+    name="mnist_conditional_va",
+    fast=replace(ConditionalVaSettings.like(mnist_mmva.FAST), learning_rate=3e-3),
+    paper=replace(ConditionalVaSettings.like(mnist_mmva.PAPER), learning_rate=3e-4),
+)
+
+if __name__ == "__main__":
+    main(EXPERIMENT, __doc__)

@@ -1,0 +1,1 @@
+"""The command line: flags from settings, and errors as one message."""

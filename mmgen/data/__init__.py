@@ -1,0 +1,1 @@
+"""Sources, splits and preprocessing. Data keeps its stored type until it reaches a device."""

@@ -1,0 +1,64 @@
+"""Labelled examples, as they are read and as they are trained on."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int, Shaped
+
+ClassName = int | str
+
+
+class Split(NamedTuple):
+    """Examples, and for each the index of its class."""
+
+    x: Shaped[np.ndarray, "examples *shape"]
+    y: Int[np.ndarray, " examples"]
+
+    def take(self, rows: np.ndarray | slice) -> "Split":
+        return Split(self.x[rows], self.y[rows])
+
+
+class Source(NamedTuple):
+    """A data set as its files hold it.
+
+    Attributes:
+        test: None if the files do not say which examples are for testing.
+        validation_order: If the set has a customary validation split, a rank for each training
+            example. The lowest are held out first.
+    """
+
+    train: Split
+    test: Split | None
+    classes: tuple[ClassName, ...]
+    validation_order: Float[np.ndarray, " examples"] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """The splits of a run. Grey images have a channel axis, even if `example_shape` has none."""
+
+    train: Split
+    validation: Split
+    test: Split
+    classes: tuple[ClassName, ...]
+    example_shape: tuple[int, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.train.x.shape[1:]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint([*self.train, *self.validation, *self.test, np.array(self.classes)])
+
+
+def fingerprint(arrays: Iterable[np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(f"{array.dtype}{array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()

@@ -1,0 +1,50 @@
+"""Checks the arrays that a reader found, and numbers their classes."""
+
+from pathlib import Path
+
+import numpy as np
+
+from mmgen.data.dataset import Source, Split
+from mmgen.errors import UserError
+
+
+def source_from_arrays(origin: Path, *arrays: np.ndarray) -> Source:
+    """From x and y for training, then optionally x and y for testing. Labels are whole or text."""
+    inputs = [_inputs(origin, x) for x in arrays[::2]]
+    labels = [_labels(origin, y, len(x)) for x, y in zip(inputs, arrays[1::2], strict=True)]
+    if len({x.shape[1:] for x in inputs}) > 1:
+        shapes = " and ".join(str(x.shape[1:]) for x in inputs)
+        raise UserError(f"Training and test examples in {origin} differ in shape: {shapes}.")
+    classes = np.unique(labels[0])
+    if unknown := sorted(set(np.unique(labels[-1]).tolist()) - set(classes.tolist())):
+        raise UserError(f"{origin} has test labels that no training example has: {unknown[:10]}.")
+    train, *test = (
+        Split(x, np.searchsorted(classes, y).astype(np.int32))
+        for x, y in zip(inputs, labels, strict=True)
+    )
+    return Source(train, test[0] if test else None, tuple(classes.tolist()))
+
+
+def _inputs(origin: Path, x: np.ndarray) -> np.ndarray:
+    if x.dtype.kind not in "buif" or not 2 <= x.ndim <= 4 or not x.size:
+        raise UserError(
+            f"The examples in {origin} are {x.dtype} of shape {x.shape}. They must be numbers, as "
+            "[examples, values] or [examples, height, width] with or without channels last."
+        )
+    if x.dtype.kind == "f" and not np.isfinite(x).all():
+        raise UserError(f"The examples in {origin} hold NaN or infinity. Remove those examples.")
+    # JAX would narrow 64-bit values anyway, and integers by wrapping round.
+    return x.astype(np.float32) if x.dtype.itemsize > 4 else x
+
+
+def _labels(origin: Path, y: np.ndarray, examples: int) -> np.ndarray:
+    if y.shape not in [(examples,), (examples, 1)]:
+        raise UserError(
+            f"{origin} has {examples} examples but labels of shape {y.shape}. "
+            "Give one label for each example, not one-hot rows."
+        )
+    if y.dtype.kind in "SU":
+        return y.ravel().astype(str)
+    if y.dtype.kind not in "buif" or not (np.isfinite(y) & (y == np.round(y))).all():
+        raise UserError(f"The labels in {origin} must be whole numbers or text.")
+    return y.ravel().astype(np.int64)

@@ -1,0 +1,39 @@
+"""NumPy archives of the user's own arrays."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from mmgen.data.dataset import Source
+from mmgen.data.labels import source_from_arrays
+from mmgen.errors import UserError
+
+_LAYOUTS = [("x_train", "y_train", "x_test", "y_test"), ("x_train", "y_train"), ("x", "y")]
+_MAX_BYTES = 2**34
+
+
+def read(path: Path) -> Source:
+    arrays = {name.lower(): array for name, array in read_arrays(path).items()}
+    for layout in _LAYOUTS:
+        if set(layout) <= set(arrays) and ("x_test" in layout or "x_test" not in arrays):
+            return source_from_arrays(path, *(arrays[name] for name in layout))
+    raise UserError(
+        f"{path} holds {', '.join(arrays) or 'nothing'}. "
+        "It needs x_train, y_train, x_test and y_test, or x and y."
+    )
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Every array in an archive. Pickled objects are refused, never loaded."""
+    try:
+        with zipfile.ZipFile(path) as entries:
+            if sum(entry.file_size for entry in entries.infolist()) > _MAX_BYTES:
+                raise ValueError("it unpacks to more than the limit of 16 GiB")
+        with np.load(path, allow_pickle=False) as archive:
+            return {name: np.asarray(archive[name]) for name in archive.files}
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise UserError(
+            f"Cannot read {path}: {error}. Save arrays of numbers or text with numpy.savez."
+        ) from error

@@ -1,0 +1,100 @@
+"""Which examples a run uses, and for what. No choice here depends on the run's seed."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from mmgen.data.dataset import Dataset, Source, Split
+from mmgen.errors import UserError
+
+_TEST_SHARE = 0.2
+
+
+class Selection(NamedTuple):
+    """The settings that decide a run's data. A `validation_size` of None defers to the share."""
+
+    dataset: str
+    classes: tuple[str, ...] = ()
+    train_size: int = 0
+    validation_size: int | None = None
+    validation_share: float = 0.0
+    extra: bool = False
+    most_per_class: int = 0
+
+
+def select(source: Source, selection: Selection) -> Dataset:
+    kept = _class_indices(source, selection.classes)
+    y = source.train.y
+    rows = np.flatnonzero(np.isin(y, kept))
+    if source.test is None:
+        test_rows, rows = _lowest(rows, _stratified_order(y), round(_TEST_SHARE * len(rows)))
+        test = source.train.take(test_rows)
+    else:
+        test = source.test.take(np.isin(source.test.y, kept))
+    if not len(test.y):
+        raise UserError(f"{selection.dataset} has too few examples to leave any for testing.")
+
+    size = selection.validation_size
+    size = round(selection.validation_share * len(rows)) if size is None else size
+    if size > len(rows) - len(kept):
+        raise UserError(
+            f"--validation_size={size} leaves too few of the {len(rows)} examples. Lower it."
+        )
+    order = _stratified_order(y) if source.validation_order is None else source.validation_order
+    validation_rows, rows = _lowest(rows, order, size)
+
+    if selection.most_per_class:
+        rows = rows[rank_in_class(y[rows]) < selection.most_per_class]
+    if selection.train_size:
+        if not len(kept) <= selection.train_size <= len(rows):
+            raise UserError(
+                f"--train_size must be from {len(kept)}, one for each class, to the {len(rows)} "
+                f"training examples that there are, not {selection.train_size}."
+            )
+        rows = rows[_lowest(np.arange(len(rows)), rank_in_class(y[rows]), selection.train_size)[0]]
+
+    def final(split: Split) -> Split:
+        x = split.x[..., None] if split.x.ndim == 3 else split.x
+        return Split(np.ascontiguousarray(x), np.searchsorted(kept, split.y).astype(np.int32))
+
+    return Dataset(
+        train=final(source.train if len(rows) == len(y) else source.train.take(rows)),
+        validation=final(source.train.take(validation_rows)),
+        test=final(test),
+        classes=tuple(source.classes[index] for index in kept),
+        example_shape=source.train.x.shape[1:],
+    )
+
+
+def rank_in_class(y: Int[np.ndarray, " examples"]) -> Int[np.ndarray, " examples"]:
+    """Numbers each class's examples from zero, in a fixed random order."""
+    shuffled = np.random.default_rng(0).permutation(len(y))
+    by_class = shuffled[np.argsort(y[shuffled], kind="stable")]
+    ranks = np.empty(len(y), int)
+    ranks[by_class] = np.arange(len(y)) - np.searchsorted(y[by_class], y[by_class])
+    return ranks
+
+
+def _stratified_order(y: Int[np.ndarray, " examples"]) -> Float[np.ndarray, " examples"]:
+    """The lowest ranks hold the classes in proportion, and each class's last example comes last."""
+    return (rank_in_class(y) + 1) / np.bincount(y)[y]
+
+
+def _lowest(rows: np.ndarray, order: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `count` rows that rank lowest, and the rest."""
+    ranked = rows[np.argsort(order[rows], kind="stable")]
+    return np.sort(ranked[:count]), np.sort(ranked[count:])
+
+
+def _class_indices(source: Source, wanted: tuple[str, ...]) -> list[int]:
+    """Classes are asked for by name, or by number where their names are text."""
+    names = [str(name) for name in source.classes]
+    numbers = [str(index) for index, name in enumerate(source.classes) if isinstance(name, str)]
+    lookup = {name: index for table in (numbers, names) for index, name in enumerate(table)}
+    if unknown := [name for name in wanted if name not in lookup]:
+        raise UserError(
+            f"--classes names {', '.join(unknown)}, but the data's classes are "
+            f"{', '.join(names[:50])}. Pass some of those, or --classes= for all."
+        )
+    return sorted({lookup[name] for name in wanted or names})

@@ -1,0 +1,1 @@
+"""For each family of models: its settings, and the stages that they give."""

@@ -1,0 +1,87 @@
+"""The settings that the models of Li et al. share, and the stages that they make."""
+
+import dataclasses
+from collections.abc import Sequence
+from functools import partial
+from typing import Self
+
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float
+
+from mmgen.data.dataset import Dataset
+from mmgen.data.preprocessing import ContrastNormalized, Pixels, Preprocessing, white_level
+from mmgen.models.classifier import Hyper
+from mmgen.models.cnn import Cnn
+from mmgen.nets.architecture import NETWORKS, Architecture, require_images
+from mmgen.nets.modules import INITIALIZERS
+from mmgen.protocol import Model
+from mmgen.recipes import optimizers
+from mmgen.recipes.base import Plan, Settings
+from mmgen.settings import setting, settings_class
+from mmgen.training.stage import Stage
+
+_DROPOUT_BOUNDS = (0, 0.99)
+
+
+@settings_class
+class CnnSettings(Settings):
+    """An encoder trained on the hinge. The generative models add to these."""
+
+    C: float = setting(1000.0, "The weight of the hinge.", traced=True)
+    margin: float = setting(1.0, "The cost of a wrong class.", traced=True)
+    smoothing: float = setting(
+        0.3,
+        "The share of training over which the hinge's temperature falls from 1 to 0. Without it, "
+        "the hinge can collapse from a cold start.",
+        traced=True,
+        bounds=(0, 1),
+    )
+    prior_variance: float = setting(
+        1.0, "Of the Gaussian prior on the classifier's weights.", traced=True, bounds=(1e-9, 1e9)
+    )
+    weight_decay: float | None = setting(
+        0.0,
+        "The objective gains half this times the squared norm of the networks' kernels. Unset, it "
+        "is the paper's: 1/N for the MLP and C/N otherwise, for N training examples.",
+        traced=True,
+    )
+    optimizer: str = setting("adam", "The update rule.", choices=tuple(optimizers.OPTIMIZERS))
+    shrinkage: float = setting(0.0, "Decoupled weight decay, as in AdamW.", traced=True)
+    network: str = setting("mnist_convnet", "The architecture.", choices=tuple(NETWORKS))
+    initializer: str = setting("he", "Of the hidden layers.", choices=tuple(INITIALIZERS))
+    dropout: float = setting(0.5, "The rate inside the encoder.", bounds=_DROPOUT_BOUNDS)
+    feature_dropout: float = setting(0.5, "The rate on its last layer.", bounds=_DROPOUT_BOUNDS)
+    normalize_contrast: bool = setting(False, "Use global and local contrast normalisation.")
+
+    def resolved(self, data: Dataset) -> Sequence[Self]:
+        if self.weight_decay is not None:
+            return [self]
+        strength = 1.0 if self.network == "mlp" else self.C
+        return [dataclasses.replace(self, weight_decay=strength / len(data.train.y))]
+
+    def plan(self, data: Dataset) -> Plan:
+        model = Cnn(self.architecture(data), len(data.classes), self.initializer)
+        return Plan(data, self.preprocessing(data), (self.stage("cnn", model, data),))
+
+    def architecture(self, data: Dataset, latents: int = 1, heads: int = 1) -> Architecture:
+        build = NETWORKS[self.network]
+        return build(data.shape, latents, heads, self.dropout, self.feature_dropout)
+
+    def preprocessing(self, data: Dataset) -> Preprocessing:
+        if self.normalize_contrast:
+            require_images(data.shape, "Contrast normalisation")
+        return (ContrastNormalized if self.normalize_contrast else Pixels)(white_level(data))
+
+    def stage(self, name: str, model: Model, data: Dataset) -> Stage:
+        hyper = partial(type(self).hyper, num_examples=len(data.train.y))
+        return Stage(name, model, CnnSettings.update_rule, hyper, self.epochs or 0, self.batch_size)
+
+    def hyper(self, done: Float[Array, ""], num_examples: int) -> Hyper:
+        temperature = jnp.where(done < self.smoothing, 1 - done / self.smoothing, 0)
+        decay = 0.0 if self.weight_decay is None else self.weight_decay
+        return Hyper(self.C, self.margin, temperature, self.prior_variance, decay, num_examples)
+
+    def update_rule(self, steps: int) -> optax.GradientTransformation:
+        rate = optimizers.schedule(self.schedule, self.learning_rate, steps)
+        return optimizers.OPTIMIZERS[self.optimizer](rate, self.shrinkage)

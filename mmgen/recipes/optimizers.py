@@ -1,0 +1,104 @@
+"""Step-size schedules and optimisers. Settings may be traced, so none of these branches on one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float
+
+from mmgen.protocol import Params
+
+Share = Float[Array, ""]
+
+_WARM_UP = 0.05
+_MUON_RMS = 0.6
+
+
+def _thirds(*drops: float) -> Callable[[Share], Share]:
+    return lambda done: 3.0 ** -jnp.sum(done >= jnp.array(drops))
+
+
+# The step size as a share of its peak, from the share of the stage that is done.
+SCHEDULES: dict[str, Callable[[Share], Share]] = {
+    "linear": lambda done: jnp.minimum(done / _WARM_UP, (1 - done) / (1 - _WARM_UP)),
+    "constant": jnp.ones_like,
+    "paper_mnist": _thirds(*(epoch / 600 for epoch in range(500, 600, 10))),
+    "paper_svhn": _thirds(30 / 80, 50 / 80, 70 / 80),
+}
+
+
+def schedule(name: str, peak: Any, steps: int) -> optax.Schedule:
+    # Taken at the middle of each step, so that neither the first nor the last has size zero.
+    return lambda step: peak * SCHEDULES[name]((step + 0.5) / steps)
+
+
+def adam(rate: optax.Schedule, shrinkage: Any) -> optax.GradientTransformation:
+    """Adam, with decoupled decay of the kernels (Loshchilov and Hutter, 2019)."""
+    return optax.adamw(rate, weight_decay=shrinkage, mask=_kernels)
+
+
+def muon(rate: optax.Schedule, shrinkage: Any) -> optax.GradientTransformation:
+    """Orthogonalised momentum (Jordan et al., 2024) for the inner convolutions, and Adam elsewhere.
+
+    On the dense layers, orthogonalising would cost a CPU more than the gradient does.
+    """
+
+    def label(leaf: Array) -> str:
+        return "muon" if leaf.ndim == 4 and min(leaf.shape[2:]) > 8 else "adam"
+
+    def orthogonalized(update: Array, _: Array | None) -> Array:
+        matrix = update.reshape(-1, update.shape[-1])
+        return (_orthogonalized(matrix) * _MUON_RMS * len(matrix) ** 0.5).reshape(update.shape)
+
+    directions = {
+        "adam": optax.scale_by_adam(b2=0.99),
+        "muon": optax.chain(
+            optax.trace(0.9, nesterov=True), optax.stateless_with_tree_map(orthogonalized)
+        ),
+    }
+    return optax.chain(
+        optax.partition(directions, lambda params: jax.tree.map(label, params)),
+        optax.add_decayed_weights(shrinkage, _kernels),
+        optax.scale_by_learning_rate(rate),
+    )
+
+
+def relative_adam(rate: optax.Schedule) -> optax.GradientTransformation:
+    """Adam with steps in proportion to each array's size, for weights of unlike scales.
+
+    D-PBN is blind to the scale of its weights, and the data's range sets that of the others.
+    """
+
+    def in_proportion(update: Array, leaf: Array | None) -> Array:
+        assert leaf is not None
+        floor = 1e-3 if leaf.ndim > 1 else 0.1  # So that what starts at zero can move.
+        return update * jnp.maximum(jnp.sqrt(jnp.mean(leaf**2)), floor)
+
+    return optax.chain(optax.adam(rate, b2=0.99), optax.stateless_with_tree_map(in_proportion))
+
+
+OPTIMIZERS = {"adam": adam, "muon": muon}
+
+
+def _orthogonalized(matrix: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
+    """Five Newton-Schulz steps that bring every singular value near one.
+
+    Optax's multiply the tall matrix at every step. These work on its small Gram matrix.
+    """
+    matrix = matrix / (jnp.linalg.norm(matrix) + 1e-12)
+    identity = jnp.eye(matrix.shape[1])
+
+    def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        gram, total = state
+        factor = 3.4445 * identity - 4.775 * gram + 2.0315 * gram @ gram
+        return factor @ gram @ factor, total @ factor
+
+    # A Gram matrix squares the condition number, so it cannot take an accelerator's rounding.
+    with jax.default_matmul_precision("highest"):
+        return matrix @ jax.lax.fori_loop(0, 5, step, (matrix.T @ matrix, identity))[1]
+
+
+def _kernels(params: Params) -> Params:
+    return jax.tree.map(lambda leaf: leaf.ndim > 1, params)

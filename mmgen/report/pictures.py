@@ -1,0 +1,70 @@
+"""Grids of examples, and the figures that hold them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jaxtyping import Float
+from PIL import Image, ImageDraw
+
+from mmgen.data.preprocessing import ContrastNormalized
+from mmgen.trained import TrainedModel
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_CELL_PIXELS = 56
+_CAPTION_PIXELS = 24
+
+
+def brightness(model: TrainedModel, images: np.ndarray) -> Float[np.ndarray, "n *shape"]:
+    """Images as the model returns them, scaled so that black is 0 and white is 1."""
+    preprocessing = model.description.preprocessing
+    if isinstance(preprocessing, ContrastNormalized):
+        return images / 4 + 0.5
+    return images / preprocessing.white
+
+
+def as_returned(model: TrainedModel, images: np.ndarray) -> np.ndarray:
+    """Stored images in the space of the model's own."""
+    is_normalized = isinstance(model.description.preprocessing, ContrastNormalized)
+    return model.preprocess(images) if is_normalized else images
+
+
+def grid(images: Float[np.ndarray, "n height width ..."], columns: int) -> Image.Image:
+    """Brightness from 0 to 1, row by row. Missing values are red."""
+    images = images.reshape(*images.shape[:3], -1)
+    colour = images if images.shape[-1] == 3 else images.mean(-1, keepdims=True).repeat(3, -1)
+    colour = np.where(np.isnan(colour).any(-1, keepdims=True), (0.8, 0.2, 0.2), colour)
+    padding = [(0, -len(colour) % columns), (1, 1), (1, 1), (0, 0)]
+    cells = np.pad(colour.clip(0, 1), padding, constant_values=0.25)
+    sheet = np.vstack([np.hstack(row) for row in cells.reshape(-1, columns, *cells.shape[1:])])
+    zoom = max(1, _CELL_PIXELS // max(images.shape[1:3]))
+    return Image.fromarray((255 * sheet).round().astype(np.uint8).repeat(zoom, 0).repeat(zoom, 1))
+
+
+def captioned(pictures: Sequence[tuple[str, Image.Image]], columns: int) -> Image.Image:
+    """Each picture under its caption, row by row."""
+    width = max(picture.width for _, picture in pictures) + 8
+    height = max(picture.height for _, picture in pictures) + _CAPTION_PIXELS
+    columns = min(columns, len(pictures))
+    sheet = Image.new("RGB", (columns * width, -(-len(pictures) // columns) * height), "white")
+    for index, (caption, picture) in enumerate(pictures):
+        left, top = index % columns * width + 4, index // columns * height
+        ImageDraw.Draw(sheet).text((left, top + 4), caption, "black", font_size=15)
+        sheet.paste(picture, (left, top + _CAPTION_PIXELS))
+    return sheet
+
+
+@contextmanager
+def plot(path: Path, width: float, height: float) -> Iterator["Figure"]:
+    """A Matplotlib figure that is saved on leaving. It needs no display, and no pyplot."""
+    import matplotlib  # Slow to import.
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context({"text.parse_math": False}):  # Class names and tags stay text.
+        figure = Figure((width, height), layout="constrained")
+        yield figure
+        figure.savefig(path, dpi=110)

@@ -1,0 +1,45 @@
+"""Tables that read well in a terminal and paste as Markdown."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_METRICS = (
+    *("val_error", "test_error", "test_elbo", "test_binary_elbo"),
+    *("train_mse", "val_mse", "test_mse", "test_sampling_efficiency"),
+)
+
+
+def format_metric(name: str, value: float) -> str:
+    if name.endswith("error"):
+        return f"{value:.2%}"
+    return f"{value:.1f}" if name.endswith(("elbo", "likelihood")) else f"{value:.4g}"
+
+
+def format_setting(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def results_table(results: Sequence[Mapping[str, Any]], settings: Sequence[str]) -> str:
+    """The named settings, the metrics that matter, and each run's folder."""
+    metrics = [name for name in _METRICS if any(name in result for result in results)]
+    rows = [
+        [
+            *(format_setting(result.get(name, "")) for name in settings),
+            *(format_metric(name, result[name]) if name in result else "" for name in metrics),
+            result["status"],
+            result["run"],
+        ]
+        for result in results
+    ]
+    return markdown_table([*settings, *metrics, "status", "run"], rows)
+
+
+def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    cells = [[_escaped(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in cells)
+
+
+def _escaped(text: str) -> str:
+    return " ".join(text.split()).replace("|", r"\|").replace("<", r"\<").replace("[", r"\[")

@@ -1,0 +1,74 @@
+"""Orbax checkpoints of one run. They hold NumPy arrays, so they restore on any devices."""
+
+import re
+import shutil
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mmgen.errors import UserError
+
+_KEPT = 2  # The older one stands in if the newest is damaged.
+
+
+class Position(NamedTuple):
+    stage: int
+    step: int
+
+
+class Checkpoint(NamedTuple):
+    position: Position
+    leaves: list[np.ndarray]
+
+
+def save(folder: Path, checkpoint: Checkpoint) -> None:
+    path = _path(folder, checkpoint.position)
+    if checkpoint.position not in positions(folder):
+        # Orbax writes beside the target and renames, so a folder of this name is a whole one.
+        tree = {str(index): np.asarray(leaf) for index, leaf in enumerate(checkpoint.leaves)}
+        try:
+            _checkpointer().save(path, tree)
+        except ValueError as error:  # How TensorStore reports a full disk.
+            raise OSError(f"Cannot write {path}: {str(error).split(' [')[0]}") from error
+    kept = {_path(folder, position) for position in positions(folder)[-_KEPT:]}
+    for stale in set(path.parent.iterdir()) - kept:
+        shutil.rmtree(stale, ignore_errors=True)
+
+
+def restore(folder: Path) -> Checkpoint | None:
+    """The newest checkpoint that can be read, or None if the run has none."""
+    damaged: list[Path] = []
+    for position in reversed(positions(folder)):
+        path = _path(folder, position)
+        try:
+            tree = _checkpointer().restore(path)
+            leaves = [tree[str(index)] for index in range(len(tree))]
+        except Exception:  # Orbax wraps some read errors in a bare Exception.
+            damaged.append(path)
+            continue
+        for path in damaged:
+            warnings.warn(f"{path} is damaged; resuming from the checkpoint before.", stacklevel=2)
+            shutil.rmtree(path)
+        return Checkpoint(position, leaves)
+    if damaged:
+        raise UserError(
+            f"No checkpoint in {folder} can be read. Delete that folder to start again."
+        )
+    return None
+
+
+def positions(folder: Path) -> list[Position]:
+    matches = (re.fullmatch(r"stage(\d+)-step(\d+)", path.name) for path in folder.glob("*"))
+    return sorted(Position(*map(int, match.groups())) for match in matches if match)
+
+
+def _path(folder: Path, position: Position) -> Path:
+    return folder.resolve() / f"stage{position.stage}-step{position.step}"
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp  # Slow to import, and not needed before the first step.
+
+    return ocp.PyTreeCheckpointer()

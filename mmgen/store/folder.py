@@ -1,0 +1,101 @@
+"""One run's folder: how it is named, claimed, finished and opened again."""
+
+import hashlib
+import json
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+import mmgen
+from mmgen.errors import UserError
+from mmgen.protocol import Params
+from mmgen.store import weights
+from mmgen.store.description import Description, from_json, to_json
+from mmgen.store.files import read_json, write_json
+
+FORMAT_VERSION = 1
+
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """`result.json` is written last, so a folder that has one holds all that it promises."""
+
+    path: Path
+
+    @classmethod
+    def named(cls, workdir: Path, prefix: str, identity: dict[str, Any]) -> "RunFolder":
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+        return cls(workdir / f"{prefix}-{digest[:10]}")
+
+    @classmethod
+    def find(cls, path: Path) -> "RunFolder":
+        """The finished run at `path`, which may also be a workdir with a single run."""
+        configs = [*path.glob("config.json")] or sorted(path.glob("*/config.json"))
+        if not configs:
+            raise UserError(f"{path} holds no run. Name a folder that has a config.json.")
+        if len(configs) > 1:
+            names = ", ".join(config.parent.name for config in configs)
+            raise UserError(f"{path} holds several runs. Name one of them: {names}.")
+        folder = cls(configs[0].parent)
+        if not folder.is_done:
+            raise UserError(f"{folder.path} has not finished training. Run its command again.")
+        return folder
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def figures(self) -> Path:
+        return self.path / "figures"
+
+    @property
+    def result(self) -> Result | None:
+        path = self.path / "result.json"
+        return {**read_json(path), "run": self.path.name} if path.exists() else None
+
+    @property
+    def is_done(self) -> bool:
+        return (self.result or {}).get("status") == "done"
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keeps other commands out. The system frees the lock if this one dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise UserError(
+                f"Another command is training {self.path}. Wait for it, or pass a --tag."
+            ) from error
+        with lock:
+            yield
+
+    def write_config(self, description: Description | None, **entries: Any) -> None:
+        versions = {name: metadata.version(name) for name in ("jax", "flax", "optax", "numpy")}
+        versions |= {"mmgen": mmgen.__version__, "python": platform.python_version()}
+        config = {"format_version": FORMAT_VERSION, **entries, "versions": versions}
+        write_json(self.path / "config.json", config | {"trained": to_json(description)})
+
+    def write_weights(self, params: Params) -> None:
+        weights.write(self.path / "weights.npz", params)
+
+    def write_result(self, result: Result) -> None:
+        write_json(self.path / "result.json", result)
+
+    def read_config(self) -> dict[str, Any]:
+        config = read_json(self.path / "config.json")
+        if config["format_version"] > FORMAT_VERSION:
+            raise UserError(f"A newer mmgen wrote {self.path}. Upgrade mmgen to open it.")
+        return config
+
+    def read_model(self) -> tuple[Description, Params]:
+        return from_json(self.read_config()["trained"]), weights.read(self.path / "weights.npz")

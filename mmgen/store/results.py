@@ -1,0 +1,34 @@
+"""A workdir's `results.json` and `results.csv`."""
+
+import csv
+import io
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from mmgen.store.files import write_json, write_text
+from mmgen.store.folder import Result, RunFolder
+
+
+def gather(workdir: Path) -> None:
+    """Rebuilds both files from the run folders."""
+    with filelock.FileLock(workdir / ".lock"):
+        paths = sorted(workdir.glob("*/result.json"))
+        results = [result for path in paths if (result := RunFolder(path.parent).result)]
+        write_json(workdir / "results.json", results)
+        write_text(workdir / "results.csv", _as_csv(results))
+
+
+def _as_csv(results: list[Result]) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list({name: None for result in results for name in result}))
+    writer.writeheader()
+    writer.writerows({name: _as_text(value) for name, value in row.items()} for row in results)
+    return text.getvalue()
+
+
+def _as_text(value: Any) -> Any:
+    """Keeps a spreadsheet from running a tag or a path as a formula."""
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value

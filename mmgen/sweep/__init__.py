@@ -1,0 +1,1 @@
+"""Expands a grid of settings, trains its members, and gathers their results."""

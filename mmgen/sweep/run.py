@@ -1,0 +1,73 @@
+"""One member of a sweep: the folder that its settings and data name, and what it ends with."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from mmgen.data.dataset import Dataset, fingerprint
+from mmgen.protocol import Params
+from mmgen.recipes.base import Plan, Settings
+from mmgen.settings import declarations
+from mmgen.store.folder import RunFolder
+from mmgen.sweep.experiment import Experiment
+from mmgen.trained import TrainedModel
+
+
+class Run(NamedTuple):
+    experiment: Experiment
+    settings: Settings
+    data_fingerprint: str
+    folder: RunFolder
+
+    @classmethod
+    def of(cls, experiment: Experiment, settings: Settings, data: Dataset, workdir: Path) -> "Run":
+        declared, values = declarations(settings), vars(settings)
+        identity = {
+            "experiment": experiment.name,
+            "settings": {name: values[name] for name in declared if not declared[name].is_path},
+            "data": data.fingerprint,
+            "start": fingerprint(jax.tree.leaves(settings.start())),
+        }
+        prefix = "-".join(
+            value if isinstance(value := values[name], str) else f"{name}{value:g}"
+            for name in settings.headline
+        )
+        folder = RunFolder.named(workdir, prefix, identity)
+        return cls(experiment, settings, data.fingerprint, folder)
+
+    def write_config(self, plan: Plan) -> None:
+        self.folder.write_config(
+            plan.description,
+            experiment=self.experiment.name,
+            settings=dataclasses.asdict(self.settings),
+            data_fingerprint=self.data_fingerprint,
+        )
+
+    def finish(self, plan: Plan, params: Params, evaluate: Callable[..., dict[str, float]]) -> None:
+        """Measures the last parameters, and saves them with their figures."""
+        params = plan.finish(plan, params, self.settings)
+        splits = {"test": plan.data.test, "val": plan.data.validation, "train": plan.data.train}
+        metrics = {
+            f"{prefix}_{name}": value
+            for prefix, split in splits.items()
+            if len(split.y)
+            for name, value in evaluate(params, self.settings.seed, *split).items()
+        }
+        if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
+            return self.fail(f"{broken[0]} is not finite")
+        self.folder.write_weights(params)
+        self.folder.figures.mkdir(exist_ok=True)
+        for draw in self.experiment.figures:
+            draw(self.folder, TrainedModel(plan.description, params), plan.data)
+        return self._write_result(status="done", **metrics)
+
+    def fail(self, failure: str) -> None:
+        self._write_result(status="failed", failure=failure)
+
+    def _write_result(self, **outcome: Any) -> None:
+        settings = vars(self.settings) | {"classes": ",".join(self.settings.classes)}
+        self.folder.write_result({"experiment": self.experiment.name, **settings, **outcome})

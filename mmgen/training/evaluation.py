@@ -1,0 +1,65 @@
+"""Applies a function to every example exactly once, on all devices, in bounded memory."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int, Shaped
+
+from mmgen.protocol import Batch, Keys, Model, Params, example_keys
+from mmgen.training import devices
+from mmgen.training.step import Preprocess
+
+
+def map_examples(fn: Callable[..., Any], cpu_batch: int) -> Callable[..., Any]:
+    """Turns `fn(params, keys, *arrays)` into a function of `(params, seed, *arrays)` of any length.
+
+    It compiles once. NumPy arrays come back, with one row per example.
+    """
+    layout = (jax.device_count(), devices.micro_batch_limit(cpu_batch))
+    size = layout[0] * layout[1]
+
+    def on_device(params: Params, seed: Array, positions: Array, arrays: tuple[Array, ...]) -> Any:
+        return fn(params, example_keys(jax.random.key(seed), positions), *arrays)
+
+    compiled = devices.over_devices(on_device, (None, None, 0, 0), 0)
+
+    def mapped(params: Params, seed: int, *arrays: np.ndarray) -> Any:
+        length, params = len(arrays[0]), devices.replicate(params)
+
+        def launch(start: int) -> Any:
+            positions = np.arange(start, start + size, dtype=np.int32).reshape(layout)
+            # The last example stands in for the padding, whose results are dropped.
+            rows = np.minimum(positions, length - 1)
+            return compiled(params, np.int32(seed), positions, tuple(a[rows] for a in arrays))
+
+        running = launch(0)
+        results = jax.tree.map(lambda a: np.empty((length, *a.shape[2:]), a.dtype), running)
+        for start in range(0, length, size):
+            # Launching the next piece first keeps the devices busy while this one is copied.
+            done, running = running, launch(start + size) if start + size < length else None
+            for result, piece in zip(jax.tree.leaves(results), jax.tree.leaves(done), strict=True):
+                rows = np.asarray(piece).reshape(size, *result.shape[1:])
+                result[start : start + size] = rows[: length - start]
+        return results
+
+    return mapped
+
+
+def evaluator(model: Model, preprocess: Preprocess) -> Callable[..., dict[str, float]]:
+    """A function of `(params, seed, x, y)` that gives the mean of each of the model's metrics."""
+
+    def per_example(params: Params, keys: Keys, x: Array, y: Array) -> Any:
+        return model.evaluate(params, Batch(preprocess(x), y, jnp.ones(len(y))), keys)
+
+    mapped = map_examples(per_example, model.cpu_batch)
+
+    def evaluate(
+        params: Params, seed: int, x: Shaped[np.ndarray, "n *shape"], y: Int[np.ndarray, " n"]
+    ) -> dict[str, float]:
+        metrics = mapped(params, seed, x, y)
+        return {name: float(values.mean(dtype=np.float64)) for name, values in metrics.items()}
+
+    return evaluate

@@ -1,0 +1,100 @@
+"""One member's training step on one device, as a pure function."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+from jaxtyping import Array, Float, Int, Key, Shaped
+
+from mmgen.protocol import Batch, Params, example_keys
+from mmgen.training.devices import sum_over_devices
+from mmgen.training.stage import Stage
+
+PADDING = -1
+
+Preprocess = Callable[[Shaped[Array, "batch *shape"]], Float[Array, "batch *shape"]]
+Examples = tuple[Shaped[Array, "examples *shape"], Int[Array, " examples"]]
+
+
+class State(NamedTuple):
+    """All that a checkpoint needs. `sums` adds up the metrics since they were last reported."""
+
+    step: Int[Array, ""]
+    params: Params
+    optimizer: optax.OptState
+    sums: dict[str, Float[Array, ""]]
+
+
+class Step(NamedTuple):
+    """The parts of a stage's step that do not change from one step to the next."""
+
+    stage: Stage
+    stage_index: int
+    num_examples: int
+    preprocess: Preprocess
+
+    def init(self, settings: Any, previous: Params, sample: Examples) -> State:
+        """The state before the first step. `previous` is empty if no stage came before."""
+        key, _ = self._keys(settings)
+        params = self.stage.model.init(key, self.preprocess(sample[0]))
+        if previous:
+            params = self.stage.hand_over(params, previous)
+        hyper = self.stage.hyper(settings, jnp.zeros(()))
+        one = jnp.zeros(1, int)
+        _, sums = jax.eval_shape(self._summed_loss, params, hyper, key, sample, one, one)
+        zeros = {name: jnp.zeros(()) for name in sums}
+        return State(jnp.zeros((), int), params, self._optimizer(settings).init(params), zeros)
+
+    def __call__(
+        self,
+        state: State,
+        settings: Any,
+        examples: Examples,
+        indices: Int[Array, "micro_batches size"],
+        positions: Int[Array, "micro_batches size"],
+    ) -> State:
+        """One step. This device has `examples[indices]`, which are at `positions` in the batch."""
+        key = jax.random.fold_in(self._keys(settings)[1], state.step)
+        hyper = self.stage.hyper(settings, state.step / self.stage.steps(self.num_examples))
+
+        def accumulate(totals: Any, micro_batch: tuple[Array, Array]) -> tuple[Any, None]:
+            gradient = jax.grad(self._summed_loss, has_aux=True)
+            more = gradient(state.params, hyper, key, examples, *micro_batch)
+            return optax.tree.add(totals, more), None
+
+        zeros = optax.tree.zeros_like((state.params, state.sums))
+        totals, _ = lax.scan(accumulate, zeros, (indices, positions))
+        grads, sums = sum_over_devices(totals)
+        # Dividing by the full size keeps an epoch's short last batch from counting for more.
+        batch_size = min(self.stage.batch_size, self.num_examples)
+        penalty_grads = jax.grad(self.stage.model.penalty)(state.params, hyper)
+        grads = optax.tree.add_scale(penalty_grads, 1 / batch_size, grads)
+        updates, optimizer = self._optimizer(settings).update(grads, state.optimizer, state.params)
+        params = optax.apply_updates(state.params, updates)
+        return State(state.step + 1, params, optimizer, optax.tree.add(state.sums, sums))
+
+    def _summed_loss(
+        self,
+        params: Params,
+        hyper: Any,
+        key: Key[Array, ""],
+        examples: Examples,
+        indices: Int[Array, " batch"],
+        positions: Int[Array, " batch"],
+    ) -> tuple[Float[Array, ""], dict[str, Float[Array, ""]]]:
+        x, y = examples
+        weights = (indices != PADDING).astype(float)
+        batch = Batch(self.preprocess(x[indices]), y[indices], weights)
+        loss, metrics = self.stage.model.loss(params, batch, example_keys(key, positions), hyper)
+        sums = {name: jnp.sum(weights * value) for name, value in {"loss": loss, **metrics}.items()}
+        return sums["loss"], sums | {"examples": weights.sum()}
+
+    def _keys(self, settings: Any) -> Key[Array, "2"]:
+        """One key for the initial weights and one for the steps."""
+        return jax.random.split(jax.random.fold_in(jax.random.key(settings.seed), self.stage_index))
+
+    def _optimizer(self, settings: Any) -> optax.GradientTransformation:
+        return self.stage.optimizer(settings, self.stage.steps(self.num_examples))
