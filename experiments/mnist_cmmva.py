@@ -13,7 +13,7 @@ from mmgen.sweep.experiment import Experiment
 EXPERIMENT = Experiment(
     name="mnist_cmmva",
     fast=MaxMarginSettings(
-        epochs=30,
+        epochs=20,
         learning_rate=1.5e-3,
         optimizer="muon",
         shrinkage=0.05,

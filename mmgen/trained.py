@@ -27,7 +27,7 @@ _NORMALIZED_LIMIT = 10.0  # Contrast normalisation gives values of at most about
 
 def load(run_dir: str | PathLike[str]) -> "TrainedModel":
     """Opens a finished run's folder, or a workdir that holds a single run."""
-    return TrainedModel(*RunFolder.find(Path(run_dir).expanduser()).read_model())
+    return TrainedModel(*RunFolder.find(Path(run_dir)).read_model())
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,6 +7,9 @@ from pathlib import Path
 from mmgen.cli.flags import CommandLine
 from mmgen.cli.process import command
 from mmgen.report.comparison import Entry
+from mmgen.report.summary import summary_table
+from mmgen.store.files import write_text
+from mmgen.store.results import locked
 from mmgen.report.tables import results_table
 from mmgen.sweep.experiment import Experiment
 from mmgen.sweep.runner import Operation, run_sweep
@@ -24,21 +27,23 @@ def main(experiment: Experiment, about: str | None, argv: Sequence[str] | None =
         runs = run_sweep(experiment, experiment.members(grid), how)
 
         results = [run.folder.result or {} for run in runs]
-        swept = [name for name, values in grid.items() if len(set(values)) > 1]
-        tuned = [n for n in experiment.fast.tuned if len({each[n] for each in results}) > 1]
-        varied = tuple(dict.fromkeys([*swept, *tuned]))
+        named = dict.fromkeys([*grid, *experiment.fast.tuned])
+        varied = tuple(name for name in named if len({each[name] for each in results}) > 1)
         print(f"\n{results_table(results, [*dict.fromkeys([*experiment.fast.headline, *varied])])}")
-
-        workdir = Path(how.workdir).expanduser()
-        entries = [
-            Entry(run.folder, result, varied)
-            for run, result in zip(runs, results, strict=True)
-            if run.folder.is_done
-        ]
-        if entries:
-            for summarize in experiment.summaries:
-                summarize(workdir, entries)
-            figures = entries[0].folder.figures if len(runs) == 1 else workdir / "*" / "figures"
-            print(f"Results: {workdir / 'results.json'}\nFigures: {figures}")
+        if done := [Entry(r.folder, r.folder.result or {}, varied) for r in runs if r.folder.is_done]:
+            _summarize(experiment, Path(how.workdir).expanduser(), done)
         if failed := [result for result in results if result["status"] == "failed"]:
             sys.exit("\n".join(f"Failed: {each['run']}: {each['failure']}." for each in failed))
+
+
+def _summarize(experiment: Experiment, workdir: Path, entries: Sequence[Entry]) -> None:
+    kind, results, varied = experiment.fast, [entry.result for entry in entries], entries[0].varied
+    table = summary_table(results, varied, kind.tasks, kind.criterion)
+    if "seed" in varied or f"by {kind.criterion}" in table:
+        print(table)
+    with locked(workdir):
+        write_text(workdir / "summary.md", table)
+        for draw in experiment.summaries:
+            draw(workdir, entries)
+    figures = workdir / "*" / "figures" if varied else entries[0].folder.figures
+    print(f"Results: {workdir / 'results.json'}\nFigures: {figures}")

@@ -1,5 +1,6 @@
-"""Linear systems in J = Wᵀ diag(slopes) W, with different slopes for each example."""
+"""J = Wᵀ diag(slopes) W, with different slopes for each example, and linear systems in it."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -8,59 +9,63 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-Slopes = Float[Array, "batch inputs"]
+Slopes = Float[Array, "inputs batch"]
 Weights = Float[Array, "inputs features"]
 Vectors = Float[Array, "batch features"]
+Matrices = Float[Array, "features features batch"]
 
 # GPUs and TPUs round the operands of a product by default, by far more than the tolerance.
 product = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 _MAX_TABLE_ENTRIES = 2**24
-_MAX_ELIMINATED_FEATURES = 64
-_PIVOTS_PER_LOOP = 8
+_MAX_SWEPT_FEATURES = 32
 
 
-def hessians(slopes: Slopes, weights: Weights) -> Float[Array, "features features batch"]:
+def hessians(weights: Weights, batch: int) -> Callable[[Slopes], Matrices]:
+    """Does once whatever depends on the weights alone."""
     inputs, features = weights.shape
     rows, columns = np.triu_indices(features)
-    if len(slopes) < features / 4 or inputs * len(rows) > _MAX_TABLE_ENTRIES:
-        each = lax.map(
-            lambda slope: product("ni,nj->ij", slope[:, None] * weights, weights), slopes
-        )
-        return jnp.moveaxis(each, 0, -1)
+    if batch < features / 4 or inputs * len(rows) > _MAX_TABLE_ENTRIES:
+
+        def one(slopes: Array) -> Array:
+            return product("ni,nj->ij", slopes[:, None] * weights, weights)
+
+        return lambda slopes: jnp.moveaxis(lax.map(one, slopes.T), 0, -1)
+
     # One product gives every example's upper triangle, from a table that they all share.
-    triangles = product("pn,bn->pb", weights.T[rows] * weights.T[columns], slopes)
+    table = weights.T[rows] * weights.T[columns]
     position = np.zeros((features, features), np.int32)
     position[rows, columns] = position[columns, rows] = np.arange(len(rows))
-    return triangles[position]
+    return lambda slopes: product("pn,nb->pb", table, slopes)[position]
 
 
-def solve(slopes: Slopes, weights: Weights, right: Vectors) -> Vectors:
-    """J⁻¹ right. Where J is singular to rounding, that example's result is not finite."""
-    matrices = hessians(slopes, weights)
-    if weights.shape[1] > _MAX_ELIMINATED_FEATURES:
-        return _solve_each(matrices, right)
-    return lax.platform_dependent(matrices, right, cpu=_solve_together, default=_solve_each)
-
-
-def _solve_each(matrices: Float[Array, "features features batch"], right: Vectors) -> Vectors:
+def divider(matrices: Matrices) -> Callable[[Vectors], Vectors]:
+    """The linear map J⁻¹. Where J is singular to rounding, its result need not be finite."""
+    if len(matrices) <= _MAX_SWEPT_FEATURES:
+        inverses = jnp.moveaxis(_inverses(matrices), -1, 0)
+        return lambda right: product("bij,bj->bi", inverses, right)
     factors = jnp.linalg.cholesky(jnp.moveaxis(matrices, -1, 0), symmetrize_input=False)
-    return jax.scipy.linalg.cho_solve((factors, True), right[..., None])[..., 0]
+    return lambda right: jax.scipy.linalg.cho_solve((factors, True), right[..., None])[..., 0]
 
 
-def _solve_together(matrices: Float[Array, "features features batch"], right: Vectors) -> Vectors:
-    """Gaussian elimination with the batch as the vector axis; LAPACK takes matrices one by one.
+def _inverses(matrices: Matrices) -> Matrices:
+    """Gauss-Jordan in place, with the batch as the vector axis; LAPACK takes matrices one by one.
 
-    Positive definite matrices need no pivoting.
+    Positive definite matrices need no pivoting. Each sweep is one rank-one update, which leaves 2
+    too much on its own diagonal entry, and is accurate once the diagonal is scaled to one.
     """
-    system = jnp.concatenate([matrices, right.T[:, None]], axis=1)
-    rows = []
-    while len(system):
-        row = system[0, 1:] / system[0, 0]
-        rows.append(row)
-        system = system[1:, 1:] - system[1:, :1] * row
-    solution = rows[-1]
-    for row in rows[-2::-1]:
-        value = row[-1] - jnp.sum(row[:-1] * solution, axis=0)
-        solution = jnp.concatenate([value[None], solution])
-    return solution.T
+    identity = jnp.eye(len(matrices), dtype=matrices.dtype)[..., None]
+    scales = lax.rsqrt(jnp.diagonal(matrices).T)
+    scales = scales[:, None] * scales
+
+    def with_pivot(k: Array | int, matrices: Matrices) -> tuple[Matrices, Array, Array]:
+        row = matrices[k] - identity[k]
+        return matrices, row, row / matrices[k, k]
+
+    # Carrying the pivot's row keeps its slicing out of the update, which then vectorises in place.
+    def sweep(k: Array, state: tuple[Matrices, Array, Array]) -> tuple[Matrices, Array, Array]:
+        matrices, row, scaled_row = state
+        return with_pivot(k + 1, matrices - row[:, None] * scaled_row)
+
+    swept, _, _ = lax.fori_loop(0, len(matrices), sweep, with_pivot(0, matrices * scales))
+    return (2 * identity - swept) * scales

@@ -16,15 +16,17 @@ from mmgen.maxent.hessian import Vectors, Weights, product
 from mmgen.maxent.priors import activation, activation_slope, prior
 
 _PIECE_EXAMPLES = 128  # On a CPU these stay in cache, and wait only for their own slowest.
+_VECTOR_LANES = 16
 
 
 class Solution(NamedTuple):
     """The result of `invert`, per example.
 
     Attributes:
-        h: The root. Where there is none, a finite value whose derivatives are zero.
+        h: The root. Where none was found it is zero, and so are its derivatives.
         converged: Whether `residual` is within the tolerance.
-        residual: The largest |γ(h) - z| / (|W|ᵀ |λ|), with W's columns made orthonormal.
+        residual: The largest |γ(h) - z| / (|W|ᵀ |λ|), with W's columns made orthonormal. Under the
+            exponential prior, where 1 - a cancels, an x above 20 counts x / 20 times, up to 100.
         steps: Newton steps taken.
     """
 
@@ -121,33 +123,42 @@ def solve_layer(
     batch_shape, z = z.shape[:-1], z.reshape(-1, z.shape[-1])
 
     # Any fixed change of basis leaves the root alone, so it needs no derivative of its own.
-    triangle, whitener, has_full_rank = _whitening(lax.stop_gradient(weights))
+    whitener, has_full_rank = _whitener(lax.stop_gradient(weights))
     safe_weights = jnp.where(has_full_rank, weights, jnp.eye(len(weights), z.shape[1], 0, dtype))
     basis = product("nm,mk->nk", safe_weights, whitener)
     is_valid = has_full_rank & jnp.isfinite(product("bm,mk->bk", z, whitener)).all(-1)
     z = product("bm,mk->bk", jnp.where(is_valid[:, None], z, 0), whitener)
     if init is not None:
         init = jnp.broadcast_to(init, (*batch_shape, z.shape[-1])).reshape(z.shape)
-        init = lax.stop_gradient(product("bm,km->bk", init.astype(dtype), triangle))
+        change_of_basis = product("nm,nk->mk", safe_weights, basis)
+        init = lax.stop_gradient(product("bm,mk->bk", init.astype(dtype), change_of_basis))
 
     u, residual, steps = _root(data_range, tol, max_steps, z, basis, epsilon, init, is_valid)
-    converged = residual <= tol
     a, h = (product("bk,nk->bn", u, matrix) for matrix in (basis, whitener))
-    a = jnp.where(converged[:, None], a, lax.stop_gradient(a))
-    result = a, Solution(h, converged, residual, steps)
+    result = a, Solution(h, residual <= tol, residual, steps.astype(int))
     return jax.tree.map(lambda array: array.reshape(*batch_shape, *array.shape[1:]), result)
 
 
-def _whitening(weights: Weights) -> tuple[Array, Array, Bool[Array, ""]]:
-    """R and R⁻¹ such that W R⁻¹ is orthonormal, and whether W has full rank; if not, identities."""
+def _whitener(weights: Weights) -> tuple[Float[Array, "features features"], Bool[Array, ""]]:
+    """A matrix that makes the columns orthonormal, and whether there is one; if not, the identity.
+
+    Repeated, shifted Cholesky QR (Fukaya et al., 2020). LAPACK's QR would wake BLAS threads, which
+    go on spinning and halve the speed of all that follows.
+    """
     identity = jnp.eye(weights.shape[1], dtype=weights.dtype)
-    triangle = jnp.linalg.qr(weights, mode="r")
-    whitener = jax.scipy.linalg.solve_triangular(triangle, identity)
-    # R's diagonal can hide a deficient rank, but its inverse cannot. Column scales do not count.
-    condition = jnp.linalg.norm(abs(triangle).max(0)[:, None] * whitener)
-    has_full_rank = condition * jnp.finfo(weights.dtype).eps < 0.05
-    triangle, whitener = (jnp.where(has_full_rank, m, identity) for m in (triangle, whitener))
-    return triangle, whitener, has_full_rank
+    eps = jnp.finfo(weights.dtype).eps
+    peaks = abs(weights).max(0)
+    norms = peaks * jnp.linalg.norm(weights / peaks, axis=0)
+
+    def refine(_: int, whitener: Array) -> Array:
+        basis = product("nm,mk->nk", weights / norms, whitener)
+        gram = product("nm,nk->mk", basis, basis) + 10 * eps * len(identity) * identity
+        factor = jnp.linalg.cholesky(gram)
+        return jax.scipy.linalg.solve_triangular(factor, whitener.T, lower=True).T
+
+    whitener = lax.fori_loop(0, 4, refine, identity + 0 * norms)
+    has_full_rank = jnp.linalg.norm(whitener) * eps < 0.05  # Column scales do not count.
+    return jnp.where(has_full_rank, whitener / norms[:, None], identity), has_full_rank
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
@@ -161,42 +172,38 @@ def _root(
     init: Vectors | None,
     is_valid: Array,
 ) -> tuple[Vectors, Array, Array]:
-    def solve(z: Vectors, init: Vectors | None, is_valid: Array) -> tuple[Vectors, Array, Array]:
-        problem = newton.Problem(z, basis, epsilon, data_range)
-        start = problem.start()
-        if init is not None:
-            start = jnp.where(jnp.isfinite(problem.at(init).objective)[:, None], init, start)
-        h, residual, steps = newton.solve(problem, start, is_valid, tol, max_steps)
-        largest = jnp.finfo(z.dtype).max
-        return h, jnp.where(is_valid & (residual < largest), residual, largest), steps
-
-    return _in_pieces(solve, z, init, is_valid)
+    problem = newton.Problem(basis, epsilon, data_range, hessian.hessians(basis, len(z)))
+    start = problem.start(z)
+    if init is not None:
+        start = jnp.where(jnp.isfinite(init), init, start)
+    solve = partial(newton.solve, problem, tol=tol, max_steps=max_steps)
+    h, residual, steps = _in_pieces(solve, z, start, is_valid)
+    return (
+        jnp.where((residual <= tol)[:, None], h, 0),
+        jnp.minimum(residual, jnp.finfo(z.dtype).max),
+        steps.astype(z.dtype),  # An integer's tangent fails under shard_map.
+    )
 
 
 @_root.defjvp
 def _root_jvp(data_range: str, tol: float, max_steps: int, primals: Any, tangents: Any) -> Any:
     """dh = J⁻¹ (dz - ∂γ). It calls `_root` itself, so that it can be differentiated again."""
     z, basis, epsilon, *_ = primals
-    root, residual, steps = _root(data_range, tol, max_steps, *primals)
-    converged = (residual <= tol)[:, None]
-    h = jnp.where(converged, root, 0)
+    h, residual, steps = _root(data_range, tol, max_steps, *primals)
 
     def mismatch(z: Vectors, basis: Weights, epsilon: Array) -> Vectors:
-        a = product("bm,nm->bn", h, basis)
-        return z - product("bn,nm->bm", activation(a, data_range) + epsilon * a, basis)
+        gram = product("nm,nk->mk", basis, basis)
+        return z - gamma(h, basis, data_range) - epsilon * product("bm,mk->bk", h, gram)
 
     _, change = jax.jvp(mismatch, (z, basis, epsilon), tangents[:3])
-    slopes = activation_slope(product("bm,nm->bn", h, basis), data_range) + epsilon
+    problem = newton.Problem(basis, epsilon, data_range, hessian.hessians(basis, len(z)))
 
-    def multiply(v: Vectors) -> Vectors:
-        return product("bn,nm->bm", slopes * product("bm,nm->bn", v, basis), basis)
+    def divide(h: Vectors, change: Vectors) -> Vectors:
+        *_, slopes = problem.at(h, h)
+        return hessian.divider(problem.hessians(slopes))(change)
 
-    def divide(_: Any, v: Vectors) -> Vectors:
-        return _in_pieces(lambda slopes, v: hessian.solve(slopes, basis, v), slopes, v)
-
-    dh = lax.custom_linear_solve(multiply, jnp.where(converged, change, 0), divide, symmetric=True)
-    no_change = jnp.zeros_like(residual), jnp.zeros(steps.shape, jax.dtypes.float0)
-    return (root, residual, steps), (dh, *no_change)
+    dh = _in_pieces(divide, h, jnp.where((residual <= tol)[:, None], change, 0))
+    return (h, residual, steps), (dh, jnp.zeros_like(residual), jnp.zeros_like(steps))
 
 
 def _in_pieces(fn: Callable[..., Any], *arrays: Any) -> Any:
@@ -205,9 +212,10 @@ def _in_pieces(fn: Callable[..., Any], *arrays: Any) -> Any:
     if length <= _PIECE_EXAMPLES:
         return fn(*arrays)
     pieces = math.ceil(length / _PIECE_EXAMPLES)
+    size = _VECTOR_LANES * math.ceil(length / pieces / _VECTOR_LANES)
 
     def split(array: Array) -> Array:
-        padding = [(0, -length % pieces)] + [(0, 0)] * (array.ndim - 1)
+        padding = [(0, pieces * size - length)] + [(0, 0)] * (array.ndim - 1)
         return jnp.pad(array, padding, "edge").reshape(pieces, -1, *array.shape[1:])
 
     def piece_by_piece(*arrays: Any) -> Any:

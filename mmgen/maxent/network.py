@@ -78,14 +78,13 @@ def log_likelihood(
     z = product("...n,nm->...m", x, layer.weights)
     a, solution = solve_layer(z, layer.weights, layer.data_range)
     converged = is_inside & solution.converged
-    a, h = (jnp.where(converged[..., None], array, 0) for array in (a, solution.h))
 
     slopes = activation_slope(a, layer.data_range).reshape(-1, x.shape[-1])
-    factors = jnp.linalg.cholesky(jnp.moveaxis(hessians(slopes, layer.weights), -1, 0))
+    factors = jnp.linalg.cholesky(jnp.moveaxis(hessians(layer.weights, len(slopes))(slopes.T), -1, 0))
     half_log_det = jnp.log(jnp.linalg.diagonal(factors) * math.sqrt(2 * math.pi)).sum(-1)
     log_p0_z = (
         log_partition(a, layer.data_range).sum(-1)
-        - jnp.sum(h * z, -1)
+        - jnp.sum(solution.h * z, -1)
         - half_log_det.reshape(x.shape[:-1])
     )
 

@@ -42,21 +42,23 @@ def uniform(a: Values) -> Moments:
     series = _uniform_series(12 if a.dtype == jnp.float64 else 5)
     powers = 2 * np.arange(1, len(series) + 1)
 
+    # Each moment has a division of its own: XLA would write a shared one out to memory.
     decay = jnp.exp(-t)
-    inverse, odds = 1 / t, decay / (1 - decay)
-    lower_mean = inverse - odds
+    rest = 1 - decay
+    lower_mean = (rest - t * decay) / (t * rest)
+    variance = (rest**2 - t * (t * decay)) / (t * rest) ** 2
     return Moments(
         jnp.where(
             is_near,
             near / 2 + near**2 * _horner(series / powers, near**2),
-            jnp.maximum(a, 0) + jnp.log((1 - decay) * inverse),
+            jnp.maximum(a, 0) + jnp.log(rest / t),
         ),
         jnp.where(
             is_near,
             0.5 + near * _horner(series, near**2),
             jnp.where(a < 0, lower_mean, 1 - lower_mean),
         ),
-        jnp.where(is_near, _horner(series * (powers - 1), near**2), inverse**2 - odds * (1 + odds)),
+        jnp.where(is_near, _horner(series * (powers - 1), near**2), variance),
     )
 
 
@@ -112,7 +114,7 @@ def _tail_polynomial(degree: int) -> np.ndarray:
 
 
 def _horner(coefficients: np.ndarray, x: Values) -> Values:
-    total = jnp.zeros_like(x)
-    for coefficient in coefficients[::-1].tolist():
+    *lower, total = coefficients.tolist()
+    for coefficient in reversed(lower):
         total = total * x + coefficient
     return total

@@ -109,14 +109,14 @@ def _principal_layers(
     """Principal components, rotated at random and scaled so that each output has unit variance.
 
     Hidden units then start where their activation is nearly linear, so the whole stack starts near
-    PCA. The first layer's components are uncentred, since D-PBN has no bias to give the mean.
+    PCA. The first layer's components are taken about λ(0), since D-PBN has no output bias.
     """
     layers: list[maxent.Layer] = []
     for size, data_range, layer_key in zip(
         sizes, ranges, jax.random.split(key, len(sizes)), strict=True
     ):
         x = maxent.activation(x, data_range) if layers else x
-        spread = x - x.mean(0) if layers else x
+        spread = x - (x.mean(0) if layers else maxent.activation(0.0, data_range))
         components = jnp.linalg.eigh(spread.T @ spread)[1][:, -size:]
         weights = components @ jax.random.orthogonal(layer_key, size)
         weights /= jnp.sqrt(jnp.var(x @ weights, axis=0).mean() + 1e-12)

@@ -161,7 +161,7 @@ class MaxMarginVae:
             num_samples=num_samples,
         )
 
-    def impute(self, params: Params, x: Inputs, keys: Keys, method: str) -> Inputs:
+    def impute(self, params: Params, x: Inputs, keys: Keys, method: str, steps: int = 100) -> Inputs:
         """Fills the NaNs in x, by "fit" or by the paper's "chain" from a random first guess."""
         vae = imputation.Vae(
             encode=lambda x: self.encode(params, x)[1:],
@@ -172,10 +172,11 @@ class MaxMarginVae:
         )
         observed = ~jnp.isnan(x)
         if method == "fit":
-            return imputation.impute_by_fitting(keys, vae, x, observed)
+            return imputation.impute_by_fitting(keys, vae, x, observed, steps=steps)
         guess_keys, chain_keys = split_keys(keys, 2)
         guess = jax.vmap(lambda key: self.likelihood.noise(key, x.shape[1:]))(guess_keys)
-        return imputation.impute_by_chain(chain_keys, vae, jnp.where(observed, x, guess), observed)
+        x = jnp.where(observed, x, guess)
+        return imputation.impute_by_chain(chain_keys, vae, x, observed, steps=steps)
 
 
 def _binarized(keys: Keys, x: Inputs) -> Inputs:

@@ -43,6 +43,9 @@ class Settings:
     headline: ClassVar[tuple[str, ...]] = ("seed",)
     # The settings that `resolved` may give several values, for validation to choose among.
     tuned: ClassVar[tuple[str, ...]] = ()
+    # The settings that change the question, and the metric that picks the best answer to each.
+    tasks: ClassVar[tuple[str, ...]] = ("dataset", "train_size", "validation_size")
+    criterion: ClassVar[str] = "val_error"
 
     recipe: str = setting("fast", "Where the defaults come from.", choices=("fast", "paper"))
     dataset: str = setting(

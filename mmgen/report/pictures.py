@@ -15,7 +15,6 @@ from mmgen.trained import TrainedModel
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_CELL_PIXELS = 56
 _CAPTION_PIXELS = 24
 
 
@@ -33,7 +32,7 @@ def as_returned(model: TrainedModel, images: np.ndarray) -> np.ndarray:
     return model.preprocess(images) if is_normalized else images
 
 
-def grid(images: Float[np.ndarray, "n height width ..."], columns: int) -> Image.Image:
+def grid(images: Float[np.ndarray, "n height width ..."], columns: int, cell_pixels: int = 56) -> Image.Image:
     """Brightness from 0 to 1, row by row. Missing values are red."""
     images = images.reshape(*images.shape[:3], -1)
     colour = images if images.shape[-1] == 3 else images.mean(-1, keepdims=True).repeat(3, -1)
@@ -41,7 +40,7 @@ def grid(images: Float[np.ndarray, "n height width ..."], columns: int) -> Image
     padding = [(0, -len(colour) % columns), (1, 1), (1, 1), (0, 0)]
     cells = np.pad(colour.clip(0, 1), padding, constant_values=0.25)
     sheet = np.vstack([np.hstack(row) for row in cells.reshape(-1, columns, *cells.shape[1:])])
-    zoom = max(1, _CELL_PIXELS // max(images.shape[1:3]))
+    zoom = max(1, cell_pixels // max(images.shape[1:3]))
     return Image.fromarray((255 * sheet).round().astype(np.uint8).repeat(zoom, 0).repeat(zoom, 1))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-_METRICS = (
+METRICS = (
     *("val_error", "test_error", "test_elbo", "test_binary_elbo"),
     *("train_mse", "val_mse", "test_mse", "test_sampling_efficiency"),
 )
@@ -21,7 +21,7 @@ def format_setting(value: Any) -> str:
 
 def results_table(results: Sequence[Mapping[str, Any]], settings: Sequence[str]) -> str:
     """The named settings, the metrics that matter, and each run's folder."""
-    metrics = [name for name in _METRICS if any(name in result for result in results)]
+    metrics = [name for name in METRICS if any(name in result for result in results)]
     rows = [
         [
             *(format_setting(result.get(name, "")) for name in settings),

@@ -36,17 +36,21 @@ class RunFolder:
         return cls(workdir / f"{prefix}-{digest[:10]}")
 
     @classmethod
-    def find(cls, path: Path) -> "RunFolder":
-        """The finished run at `path`, which may also be a workdir with a single run."""
+    def find_all(cls, path: Path) -> list["RunFolder"]:
+        """The run at `path`, or the runs of the workdir there."""
+        path = path.expanduser()
         configs = [*path.glob("config.json")] or sorted(path.glob("*/config.json"))
         if not configs:
             raise UserError(f"{path} holds no run. Name a folder that has a config.json.")
-        if len(configs) > 1:
-            names = ", ".join(config.parent.name for config in configs)
+        return [cls(config.parent) for config in configs]
+
+    @classmethod
+    def find(cls, path: Path) -> "RunFolder":
+        """The run at `path`, which may also be a workdir with a single run."""
+        folder, *others = cls.find_all(path)
+        if others:
+            names = ", ".join(each.path.name for each in (folder, *others))
             raise UserError(f"{path} holds several runs. Name one of them: {names}.")
-        folder = cls(configs[0].parent)
-        if not folder.is_done:
-            raise UserError(f"{folder.path} has not finished training. Run its command again.")
         return folder
 
     @property
@@ -98,4 +102,9 @@ class RunFolder:
         return config
 
     def read_model(self) -> tuple[Description, Params]:
-        return from_json(self.read_config()["trained"]), weights.read(self.path / "weights.npz")
+        trained = self.read_config()["trained"]
+        if trained is None:
+            raise UserError(f"{self.path} holds measurements. Name a run that trained a model.")
+        if not self.is_done:
+            raise UserError(f"{self.path} has not finished training. Run its command again.")
+        return from_json(trained), weights.read(self.path / "weights.npz")

@@ -11,9 +11,14 @@ from mmgen.store.files import write_json, write_text
 from mmgen.store.folder import Result, RunFolder
 
 
+def locked(workdir: Path) -> filelock.BaseFileLock:
+    """Guards the files that all commands on a workdir write."""
+    return filelock.FileLock(workdir / ".lock")
+
+
 def gather(workdir: Path) -> None:
     """Rebuilds both files from the run folders."""
-    with filelock.FileLock(workdir / ".lock"):
+    with locked(workdir):
         paths = sorted(workdir.glob("*/result.json"))
         results = [result for path in paths if (result := RunFolder(path.parent).result)]
         write_json(workdir / "results.json", results)

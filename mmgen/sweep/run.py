@@ -44,6 +44,7 @@ class Run(NamedTuple):
             plan.description,
             experiment=self.experiment.name,
             settings=dataclasses.asdict(self.settings),
+            selection=self.settings.selection()._asdict(),
             data_fingerprint=self.data_fingerprint,
         )
 

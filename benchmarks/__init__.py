@@ -1,0 +1,1 @@
+"""Each feature beside its peers, timed in one run: `python -m benchmarks`."""

@@ -1,0 +1,58 @@
+"""A convolutional architecture in plain Flax layers, as most JAX code would write it."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+
+from benchmarks.timing import rate
+from mmgen import losses
+from mmgen.nets.architecture import Architecture, Conv, Dense, Grid, Layer
+from mmgen.nets.conv import zeros_per_side
+
+
+class Vae(nn.Module):
+    net: Architecture
+
+    @nn.compact
+    def __call__(self, x: jax.Array, y: jax.Array) -> jax.Array:
+        hidden = x
+        for layer in self.net.encoder:
+            hidden = nn.Dropout(layer.dropout)(nn.relu(_linear(layer, hidden)), deterministic=False)
+        mean, log_var = jnp.split(nn.Dense(2 * self.net.latents)(hidden), 2, axis=-1)
+        z = losses.gaussian_sample(self.make_rng("dropout"), mean, log_var)[0]
+        for layer in self.net.decoder[:-1]:
+            z = nn.relu(_linear(layer, z))
+        fit = losses.bernoulli_log_likelihood(_linear(self.net.decoder[-1], z), x, event_ndims=3)
+        hinge = losses.hinge_loss(nn.Dense(10)(hidden), y)
+        return jnp.mean(hinge + losses.gaussian_kl(mean, log_var) - fit)
+
+
+def training_rate(net: Architecture, batch_size: int) -> float:
+    vae, optimizer, key = Vae(net), optax.adam(1e-4), jax.random.key(0)
+    x, y = jax.random.uniform(key, (batch_size, *net.shape)), jnp.zeros(batch_size, int)
+    params = jax.jit(vae.init)({"params": key, "dropout": key}, x, y)
+
+    @jax.jit
+    def step(params: Any, state: Any, key: Any, x: Any, y: Any) -> Any:
+        grads = jax.grad(vae.apply)(params, x, y, rngs={"dropout": key})
+        updates, state = optimizer.update(grads, state)
+        return optax.apply_updates(params, updates), state
+
+    state = optimizer.init(params)
+    return rate(lambda: jax.block_until_ready(step(params, state, key, x, y)), batch_size)
+
+
+def _linear(layer: Layer, x: jax.Array) -> jax.Array:
+    match layer:
+        case Dense(units):
+            return nn.Dense(units)(x.reshape(len(x), -1))
+        case Grid(height, width, channels):
+            return nn.Dense(height * width * channels)(x).reshape(-1, height, width, channels)
+        case Conv(channels, size, padding, unpool, pool):
+            zeros = zeros_per_side(size, padding)
+            pads = [(zeros, zeros + unpool)] * 2
+            x = nn.Conv(channels, (size, size), padding=pads, input_dilation=1 + unpool)(x)
+            return nn.max_pool(x, (2, 2), (2, 2)) if pool else x

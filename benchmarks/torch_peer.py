@@ -1,0 +1,132 @@
+"""Our architectures in tuned PyTorch: channels-last, transposed convolutions and fused Adam."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from benchmarks.timing import rate
+from mmgen.nets.architecture import Architecture, Conv, Dense, Grid, Layer
+from mmgen.nets.conv import zeros_per_side
+
+
+class Vae(nn.Module):
+    def __init__(self, net: Architecture, is_gaussian: bool) -> None:
+        super().__init__()
+        self.net, self.is_gaussian = net, is_gaussian
+        self.encoder = nn.ModuleList(_block(layer, net.activation) for layer in net.encoder)
+        self.posterior, self.classifier = nn.LazyLinear(2 * net.latents), nn.LazyLinear(10)
+        hidden = (_block(layer, net.activation) for layer in net.decoder[:-1])
+        self.decoder = nn.Sequential(*hidden, *_linear(net.decoder[-1]))
+        self.loss(self.images(2), torch.zeros(2, dtype=torch.long))  # Sizes the lazy layers.
+        self.to(memory_format=torch.channels_last)
+
+    def images(self, count: int) -> Tensor:
+        return torch.rand(count, *self.net.shape).permute(0, 3, 1, 2)
+
+    def encode(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        hidden = [x := block(x) for block in self.encoder]
+        features = torch.hstack([_Flatten()(h) for h in hidden[-self.net.feature_layers :]])
+        return features, *self.posterior(_Flatten()(x)).chunk(2, 1)
+
+    def decode(self, z: Tensor) -> Tensor:
+        return self.decoder(z).reshape(len(z), -1, *self.net.shape[:2])
+
+    def mean(self, z: Tensor) -> Tensor:
+        return self.decode(z).chunk(2, 1)[0] if self.is_gaussian else self.decode(z).sigmoid()
+
+    def negative_elbo(self, x: Tensor, mean: Tensor, log_var: Tensor, seen: Tensor | None) -> Tensor:
+        output = self.decode(mean + (log_var / 2).exp() * torch.randn_like(mean))
+        if self.is_gaussian:
+            centre, noise = output.chunk(2, 1)
+            noise = noise.clamp(-10, 10)
+            misfit = (math.log(2 * math.pi) + noise + (x - centre) ** 2 * (-noise).exp()) / 2
+        else:
+            misfit = functional.binary_cross_entropy_with_logits(output, x, reduction="none")
+        kl = (mean**2 + log_var.exp() - 1 - log_var).sum() / 2
+        return (misfit if seen is None else misfit * seen).sum() + kl
+
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        features, mean, log_var = self.encode(x)
+        scores = self.classifier(features)
+        hinge = (scores + 1 - functional.one_hot(y, 10)).amax(1) - scores.gather(1, y[:, None])[:, 0]
+        return (self.negative_elbo(x, mean, log_var.clamp(-10, 10), None) + hinge.sum()) / len(x)
+
+
+def training_rate(net: Architecture, is_gaussian: bool, binarize: bool, batch_size: int) -> float:
+    """The bare step, on one batch that is already preprocessed."""
+    torch.set_flush_denormal(True)
+    vae = Vae(net, is_gaussian)
+    optimizer = torch.optim.Adam(vae.parameters(), 1e-4, fused=True)
+    x, y = vae.images(batch_size), torch.randint(10, (batch_size,))
+
+    def step() -> None:
+        optimizer.zero_grad()
+        vae.loss((torch.rand_like(x) < x).float() if binarize else x, y).backward()
+        optimizer.step()
+
+    return rate(step, batch_size, seconds=4)
+
+
+def imputation_rate(net: Architecture, batch_sizes: Sequence[int], method: str) -> float:
+    """The same steps as `model.impute`, at the best of several batch sizes."""
+    vae = Vae(net, is_gaussian=False).eval().requires_grad_(False)
+
+    def chain(x: Tensor, seen: Tensor) -> Tensor:
+        for _ in range(100):
+            _, mean, log_var = vae.encode(x)
+            x = x.where(seen, vae.mean(mean + (log_var / 2).exp() * torch.randn_like(mean)))
+        return x
+
+    def fit(x: Tensor, seen: Tensor) -> Tensor:
+        mean = torch.zeros(len(x), net.latents)
+        for _ in range(5):
+            _, mean, log_var = vae.encode(x.where(seen, vae.mean(mean)))
+        q = [mean.clone().requires_grad_(), log_var.clone().requires_grad_()]
+        optimizer = torch.optim.Adam(q, 0.01, fused=True)
+        for _ in range(100):
+            optimizer.zero_grad()
+            vae.negative_elbo(x, *q, seen).backward()
+            optimizer.step()
+        mean, deviation = q[0].detach(), (q[1].detach() / 2).exp()
+        draws = (vae.mean(mean + deviation * torch.randn_like(mean)) for _ in range(20))
+        return x.where(seen, sum(draws) / 20)
+
+    def at(size: int) -> float:
+        x, seen = vae.images(size), vae.images(size) < 0.5
+        return rate(lambda: (fit if method == "fit" else chain)(x, seen), size)
+
+    return max(map(at, batch_sizes))
+
+
+class _Flatten(nn.Module):
+    """In memory order, so that a channels-last image is not copied."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.movedim(1, -1).flatten(1)
+
+
+class _Grid(nn.Unflatten):
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x).movedim(-1, 1)
+
+
+def _linear(layer: Layer) -> list[nn.Module]:
+    match layer:
+        case Dense(units):
+            return [_Flatten(), nn.LazyLinear(units)]
+        case Grid(height, width, channels):
+            return [nn.LazyLinear(height * width * channels), _Grid(1, (height, width, channels))]
+        case Conv(channels, size, padding, unpool=True):
+            crop = size - 1 - zeros_per_side(size, padding)
+            return [nn.LazyConvTranspose2d(channels, size, 2, crop, output_padding=1)]
+        case Conv(channels, size, padding, pool=pool):
+            conv = nn.LazyConv2d(channels, size, padding=zeros_per_side(size, padding))
+            return [conv, nn.MaxPool2d(2)] if pool else [conv]
+
+
+def _block(layer: Layer, activation: str) -> nn.Module:
+    nonlinearity = nn.ReLU(inplace=True) if activation == "relu" else nn.Softplus()
+    return nn.Sequential(*_linear(layer), nonlinearity, nn.Dropout(layer.dropout))

@@ -1,0 +1,1 @@
+"""Experiments that train nothing: imputation by finished runs, and MaxEnt imaging."""

@@ -1,0 +1,49 @@
+import pytest
+
+from experiments import mnist_cmmva, mnist_dpbn
+from mmgen.cli.flags import CommandLine
+
+EXPERIMENT = mnist_cmmva.EXPERIMENT
+
+
+def members(*flags):
+    return EXPERIMENT.members(CommandLine("", ["x", *flags], [EXPERIMENT.fast]).grid(EXPERIMENT.fast))
+
+
+def test_comma_lists_make_a_grid_and_plain_lists_do_not():
+    grid = members("--C=0,1e3", "--seed", "0,1", "--classes=3,8", "--tag=a,b", "--binarize")
+    assert {(each.C, each.seed) for each in grid} == {(0, 0), (0, 1), (1000, 0), (1000, 1)}
+    assert {(each.classes, each.tag, each.binarize) for each in grid} == {(("3", "8"), "a,b", True)}
+
+
+def test_a_flag_overrides_the_recipe_even_with_the_default_value():
+    (paper,) = members("--recipe=paper", f"--batch_size={EXPERIMENT.fast.batch_size}")
+    assert (paper.epochs, paper.batch_size) == (600, EXPERIMENT.fast.batch_size)
+
+
+def test_help_shows_each_default(train, tmp_path, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        train(mnist_cmmva, tmp_path, "--helpshort")
+    text = " ".join(capsys.readouterr().out.split())
+    assert "--workdir:" in text and "With --recipe=paper: 600. (default: '20')" in text
+
+
+@pytest.mark.parametrize(
+    ("module", "flag", "message"),
+    [
+        (mnist_cmmva, "--C=-1", "--C must be from 0"),
+        (mnist_cmmva, "--C=nan", "--C must be from 0"),
+        (mnist_cmmva, "--C=1,,2", "--C takes a number"),
+        (mnist_cmmva, "--epochs=1.5", "--epochs takes a whole number"),
+        (mnist_cmmva, "--epoch=1", "Did you mean: epochs"),
+        (mnist_cmmva, "--recipe=slow", "one of fast, paper"),
+        (mnist_cmmva, "1000", "Unexpected argument"),
+        (mnist_cmmva, "--init_from=nowhere", "holds no run"),
+        (mnist_dpbn, "--layers=48x24", "joined by hyphens"),
+        (mnist_dpbn, "--classes=3,4", "--classes names 4"),
+    ],
+)
+def test_a_mistake_ends_in_one_message_and_leaves_nothing(train, tmp_path, module, flag, message):
+    with pytest.raises(SystemExit, match=message):
+        train(module, tmp_path, flag)
+    assert not list(tmp_path.iterdir())

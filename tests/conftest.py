@@ -1,0 +1,94 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from mmgen.data.sources import load_dataset
+from mmgen.data.splits import Selection
+
+jax.config.update("jax_num_cpu_devices", 2)
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """Finds a file or folder in the data directory, or skips the test."""
+
+    def find(name):
+        path = Path(os.environ.get("MMGEN_DATA_DIR", ROOT / "data")).resolve() / name
+        if not path.exists():
+            pytest.skip(f"needs {name} in $MMGEN_DATA_DIR")
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return load_dataset(Selection("mnist_5k"))
+
+
+@pytest.fixture(scope="session")
+def bars(tmp_path_factory):
+    """An .npz of 9×10 images sorted by class: a bright bar whose row is the class, in noise."""
+    labels = np.repeat([3, 5, 8], 30)
+    images = np.random.default_rng(0).integers(0, 60, (90, 9, 10)).astype(np.uint8)
+    images[np.arange(90), labels] = 255
+    path = tmp_path_factory.mktemp("data") / "bars.npz"
+    np.savez(path, x=images, y=labels)
+    return path
+
+
+@pytest.fixture(scope="session")
+def start():
+    """Starts `python ARGUMENTS` as a user would, on a given number of CPU devices."""
+
+    def launch(*arguments, devices=2, **options):
+        environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+        return subprocess.Popen(
+            [sys.executable, *map(str, arguments)],
+            cwd=ROOT,
+            env=environment,
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            **options,
+        )
+
+    return launch
+
+
+@pytest.fixture(scope="session")
+def train(bars):
+    """Runs an experiment's command line in this process, and returns the workdir's results."""
+    import json
+
+    from mmgen.cli.training import main
+
+    def run(module, workdir, *flags):
+        argv = ["test", f"--dataset={bars}", f"--workdir={workdir}", *flags]
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("XLA_FLAGS", os.environ.get("XLA_FLAGS", ""))
+            main(module.EXPERIMENT, module.__doc__, argv)
+        return json.loads((workdir / "results.json").read_text())
+
+    return run

@@ -1,0 +1,76 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+from mmgen import maxent
+
+
+def layers_of(rng, sizes, ranges, scale=0.3):
+    return [
+        maxent.Layer(scale * rng.normal(size=(n, m)), 0.1 * rng.normal(size=m), data_range)
+        for n, m, data_range in zip(sizes, sizes[1:], ranges, strict=False)
+    ]
+
+
+def test_a_reconstruction_encodes_to_the_same_code(rng):
+    layers = layers_of(rng, (40, 10, 6, 3), ("unit", "positive", "unit"))
+    code = maxent.encode(rng.uniform(0.2, 0.8, (5, 40)), layers)
+    x, converged = jax.jit(maxent.decode)(code, layers)
+    assert converged.sum() >= 2  # Random weights hand some examples down outside the range.
+    np.testing.assert_allclose(maxent.encode(x, layers)[converged], code[converged], atol=1e-4)
+
+
+def test_a_failure_in_any_layer_is_flagged_and_has_no_gradient(rng):
+    layers = layers_of(rng, (40, 10, 3), ("unit", "real"))  # The top layer itself cannot fail.
+    code = jnp.full((2, 3), 1e3)
+    x, converged = maxent.decode(code, layers)
+    assert not converged.any() and np.isfinite(x).all()
+    gradient = jax.grad(lambda layers: maxent.decode(code, layers)[0].sum())(layers)
+    assert not any(leaf.any() for leaf in jax.tree.leaves(gradient))
+    assert maxent.decode(code, layers, epsilon=1e-3)[1].all()
+
+
+def test_the_gaussian_pbn_is_the_closed_form_density(rng, float64):
+    layers = layers_of(rng, (6, 4, 2), ("real", "real"), scale=1)
+    layers = [maxent.Layer(layer.weights, 0 * layer.bias, "real") for layer in layers]
+    covariance = np.eye(2)
+    for layer in reversed(layers):  # x = pinv(W)ᵀ z, plus unit noise in W's null space.
+        inverse = np.linalg.pinv(layer.weights)
+        noise = np.eye(len(layer.weights)) - layer.weights @ inverse
+        covariance = inverse.T @ covariance @ inverse + noise
+    x = rng.normal(size=(3, 6))
+    expected = stats.multivariate_normal(cov=covariance).logpdf(x)
+    np.testing.assert_allclose(maxent.log_likelihood(x, layers)[0], expected, 1e-9)
+
+
+@pytest.mark.parametrize("data_range", ["unit", "positive"])
+def test_the_density_integrates_to_about_one(rng, data_range):
+    prior = stats.uniform() if data_range == "unit" else stats.halfnorm()
+    x = prior.rvs((5000, 200), random_state=0)
+    layers = []
+    for size in (4, 2):  # Outputs a little wider than the next prior wants keep the weights tame.
+        below = maxent.encode(x, layers) if layers else x
+        weights = 1.3 * np.linalg.qr(rng.normal(size=(below.shape[1], size)))[0] / below.std()
+        layers.append(maxent.Layer(weights, -below.mean(0) @ weights, "real" if layers else data_range))
+    log_p, converged = maxent.log_likelihood(x, layers)
+    assert converged.all()
+    assert np.exp(log_p - prior.logpdf(x).sum(-1)).mean() == pytest.approx(1, abs=0.06)
+
+
+def test_the_density_counts_the_activations_jacobian(rng, float64):
+    lower, upper = layers_of(rng, (9, 4, 2), ("real", "unit"))
+    x = rng.normal(size=9)
+    z = x @ lower.weights
+    y = maxent.activation(z + lower.bias, "unit")
+    jacobian = jax.jacobian(maxent.activation)(z + lower.bias, "unit")
+    log_g = maxent.log_likelihood(y, [upper])[0] + np.linalg.slogdet(jacobian)[1]
+    log_p0_z = stats.multivariate_normal(cov=lower.weights.T @ lower.weights).logpdf(z)
+    expected = stats.norm.logpdf(x).sum() - log_p0_z + log_g
+    assert maxent.log_likelihood(x, [lower, upper])[0] == pytest.approx(float(expected), 1e-9)
+
+
+def test_outside_the_range_the_density_is_zero(rng):
+    log_p, converged = maxent.log_likelihood(np.full(9, 1.5), layers_of(rng, (9, 2), ("unit",)))
+    assert log_p == -np.inf and not converged

@@ -1,0 +1,94 @@
+"""What a sweep leaves in its workdir, and what the next command makes of it."""
+
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import mmgen
+from experiments import mnist_cnn
+from mmgen.errors import UserError
+from mmgen.store import checkpoints
+from mmgen.store.folder import RunFolder
+
+FLAGS = ("--network=mlp", "--epochs=4", "--batch_size=16", "--validation_size=12", "--tag==1+1")
+
+
+@pytest.fixture(scope="module")
+def finished(train, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("sweep")
+    train(mnist_cnn, workdir, *FLAGS, "--seed=0,1")
+    return workdir
+
+
+@pytest.fixture
+def workdir(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "copy")
+
+
+def snapshot(workdir):
+    return {path: path.stat().st_mtime_ns for path in workdir.glob("seed*/**/*")}
+
+
+def test_each_run_explains_itself(finished):
+    results = json.loads((finished / "results.json").read_text())
+    assert [(each["seed"], each["status"], each["test_error"]) for each in results] == [
+        (0, "done", 0),
+        (1, "done", 0),
+    ]
+    assert all(isinstance(v, str | int | float | None) for each in results for v in each.values())
+    folder = finished / results[0]["run"]
+    config = json.loads((folder / "config.json").read_text())
+    assert config["format_version"] == 1 and config["settings"]["epochs"] == 4
+    records = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+    assert [(record["epoch"], record["step"]) for record in records] == [(n, 4 * n) for n in (1, 2, 3, 4)]
+    assert records[-1]["val_error"] == results[0]["val_error"]
+    assert b"cnn/val_error" in next(folder.glob("tensorboard/events.*")).read_bytes()
+    assert "| 2     | 0.00% ± 0.00%" in (finished / "summary.md").read_text()
+
+
+def test_a_tag_stays_text_in_a_spreadsheet(finished):
+    with (finished / "results.csv").open() as file:
+        assert [row["tag"] for row in csv.DictReader(file)] == ["'=1+1"] * 2
+
+
+def test_a_longer_list_trains_only_the_new_member(train, workdir, bars, capsys):
+    before = snapshot(workdir)
+    (workdir / "results.json").unlink()
+    moved = shutil.copy(bars, workdir / "moved.npz")
+    results = train(mnist_cnn, workdir, *FLAGS, "--seed=0,1,2", f"--dataset={moved}")
+    assert len(results) == 3 and before.items() <= snapshot(workdir).items()
+    assert capsys.readouterr().out.count("Reusing the finished run") == 2
+
+
+def test_changed_data_is_a_new_run(train, workdir, bars):
+    with np.load(bars) as data:
+        np.savez(workdir / "changed.npz", x=data["x"] ^ 1, y=data["y"])
+    assert len(train(mnist_cnn, workdir, *FLAGS, f"--dataset={workdir / 'changed.npz'}")) == 3
+
+
+@pytest.mark.parametrize("members_per_group", [1, 2])
+def test_a_member_that_diverges_fails_alone(train, tmp_path, members_per_group):
+    with pytest.raises(SystemExit, match="turned non-finite"):
+        flags = "--learning_rate=1e9,1e-3", f"--members_per_group={members_per_group}"
+        train(mnist_cnn, tmp_path, *FLAGS, *flags)
+    results = {each["status"]: each for each in json.loads((tmp_path / "results.json").read_text())}
+    assert results["done"]["test_error"] == 0 and "test_error" not in results["failed"]
+    failed = RunFolder(tmp_path / results["failed"]["run"])
+    assert all(np.isfinite(leaf).all() for leaf in checkpoints.restore(failed.checkpoints).leaves)
+    with pytest.raises(UserError, match="has not finished"):
+        mmgen.load(failed.path)
+
+
+def test_a_run_that_another_command_holds_is_left_alone(train, workdir):
+    folder = RunFolder(next(workdir.glob("seed0-*")))
+    (folder.path / "result.json").unlink()
+    with folder.claimed(), pytest.raises(SystemExit, match="Another command is training"):
+        train(mnist_cnn, workdir, *FLAGS)
+
+
+def test_a_workdir_with_several_runs_does_not_load(finished):
+    with pytest.raises(UserError, match=r"several runs.*seed0-.*seed1-"):
+        mmgen.load(finished)

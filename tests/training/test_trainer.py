@@ -1,0 +1,104 @@
+"""The trainer on a linear model, whose steps NumPy can follow."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from mmgen.training import devices, trainer
+from mmgen.training.evaluation import evaluator
+from mmgen.training.stage import Stage
+from mmgen.training.trainer import Trainer
+
+X = np.random.default_rng(0).normal(size=(10, 3)).astype(np.float32)
+Y = np.repeat([0, 1], 5).astype(np.int32)
+
+
+class Member(NamedTuple):
+    seed: int = 0
+    rate: float = 0.1
+
+
+@dataclass(frozen=True)
+class Linear:
+    cpu_batch: int = 100
+    noise: float = 0.0
+    traces: list = field(default_factory=list)
+
+    def init(self, key, x):
+        return {"w": jnp.ones(x.shape[1])}
+
+    def loss(self, params, batch, keys, hyper):
+        self.traces.append(None)
+        target = batch.y + self.noise * jax.vmap(jax.random.normal)(keys)
+        return (batch.x @ params["w"] - target) ** 2 / 2, {"label": 1.0 * batch.y}
+
+    def penalty(self, params, hyper):
+        return hyper * jnp.sum(params["w"] ** 2) / 2
+
+    def evaluate(self, params, batch, keys):
+        return {"power": 2.0 ** batch.x[:, 0]}
+
+
+def make(model, batch_size, epochs=3):
+    sgd = lambda member, steps: optax.sgd(member.rate)  # noqa: E731
+    return Trainer(Stage("a", model, sgd, lambda _, done: done, epochs, batch_size), 0, X, Y, lambda x: x)
+
+
+def run(trainer, *members):
+    settings = devices.stack(list(members))
+    return list(trainer.train(trainer.init(settings, {}), settings))
+
+
+def weights(trainer, *members):
+    return np.asarray(run(trainer, *members)[-1].state.params["w"])
+
+
+def test_full_batch_steps_match_numpy():
+    w = np.ones(3)
+    for step in range(3):
+        w -= 0.1 * (X.T @ (X @ w - Y) / 10 + step / 3 * w)
+    np.testing.assert_allclose(weights(make(Linear(), 64), Member())[0], w, 1e-5)
+
+
+def test_each_epoch_counts_every_example_once():
+    reports = [each.metrics[0] for each in run(make(Linear(), 3), Member()) if each.metrics]
+    assert [report["label"] for report in reports] == [0.5] * 3
+
+
+def test_batches_of_sorted_data_are_mixed():
+    _, indices = make(Linear(), 5, epochs=20)._feed(np.array([0]), 0, 40)
+    labels = Y[indices[0, :40].reshape(40, -1)[:, :5]]
+    assert (labels.std(1) > 0).mean() > 0.9
+
+
+def test_micro_batches_and_streaming_change_nothing(monkeypatch):
+    expected = weights(make(Linear(noise=1.0), 7), Member())
+    np.testing.assert_allclose(weights(make(Linear(1, noise=1.0), 7), Member()), expected, 1e-5)
+    monkeypatch.setattr(trainer, "_RESIDENT_BYTES", 0)
+    np.testing.assert_array_equal(weights(make(Linear(noise=1.0), 7), Member()), expected)
+
+
+def test_members_train_together_as_they_do_alone_and_compile_once():
+    members, model = [Member(0, 0.1), Member(1, 0.1), Member(0, 0.2)], Linear(noise=1.0)
+    shared = make(model, 3)
+    alone = [weights(shared, members[0])]
+    traces = len(model.traces)
+    alone += [weights(shared, member) for member in members[1:]]
+    assert len(model.traces) == traces
+    assert len({each.tobytes() for each in alone}) == 3
+    np.testing.assert_allclose(weights(shared, *members), np.vstack(alone), 1e-5)
+
+
+def test_only_the_member_that_diverges_is_flagged():
+    assert run(make(Linear(), 3), Member(), Member(0, 1e20))[-1].is_finite.tolist() == [True, False]
+
+
+@pytest.mark.parametrize("cpu_batch", [2, 3, 100])
+def test_evaluation_counts_each_example_exactly_once(cpu_batch):
+    metrics = evaluator(Linear(cpu_batch), lambda x: x)({}, 0, np.arange(10.0)[:, None], Y)
+    assert metrics["power"] == pytest.approx(102.3, 1e-6)
