@@ -16,11 +16,15 @@ def rows() -> Iterator[Row]:
     for name, examples, torch_batches in [("MMVA", 1000, (250, 1000)), ("CMMVA", 102, (100,))]:
         with tempfile.TemporaryDirectory() as folder:
             flags = {"dataset": write_images(Path(folder), (28, 28), 100), "workdir": folder}
-            run_command(f"experiments.mnist_{name.lower()}", flags | {"epochs": 1, "pretrain_epochs": 0})
+            run_command(
+                f"experiments.mnist_{name.lower()}", flags | {"epochs": 1, "pretrain_epochs": 0}
+            )
             net = mmgen.load(folder).description.model.architecture
             for method in ("fit", "chain"):
                 ours = isolated(_our_rate, folder, examples, method)
-                peer = isolated(_torch_rate, net, torch_batches, method, environment=TORCH_ENVIRONMENT)
+                peer = isolated(
+                    _torch_rate, net, torch_batches, method, environment=TORCH_ENVIRONMENT
+                )
                 yield Row(f"Imputation, {name}, {method}", ours, {"PyTorch": peer})
 
 

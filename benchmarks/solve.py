@@ -1,6 +1,7 @@
 """Value and gradient of the reconstruction error through the Newton solve, from a cold start."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
@@ -24,7 +25,8 @@ def rows() -> Iterator[Row]:
         weights = np.ascontiguousarray(components[:, -features:])
         ours, loss = isolated(_time_jax, _mmgen, x, weights)
         peers = {
-            "Optimistix": isolated(_time_jax, _optimistix, x, weights),
+            "Optimistix": isolated(_time_jax, partial(_optimistix, False), x, weights),
+            "tuned Optimistix": isolated(_time_jax, partial(_optimistix, True), x, weights),
             "PyTorch": isolated(_time_torch, x, weights, environment=TORCH_ENVIRONMENT),
         }
         for name, (_, theirs) in peers.items():
@@ -42,10 +44,12 @@ def _mmgen(z: Any, weights: Any) -> Any:
     return maxent.reconstruct(z, weights, "unit")[0]
 
 
-def _optimistix(z: Any, weights: Any) -> Any:
-    """With our activation and our start, Cholesky steps, and the loosest tolerance that agrees."""
+def _optimistix(is_tuned: bool, z: Any, weights: Any) -> Any:
+    """With our activation and our start. Tuned, it takes Cholesky steps and stops much sooner."""
     import lineax
     import optimistix
+
+    tolerance = 1e-2 if is_tuned else 1e-3
 
     def mismatch(h: Any, arguments: Any) -> Any:
         z, weights = arguments
@@ -54,10 +58,10 @@ def _optimistix(z: Any, weights: Any) -> Any:
     def solve(z: Any) -> Any:
         return optimistix.root_find(
             mismatch,
-            optimistix.Newton(rtol=1e-2, atol=1e-2, linear_solver=lineax.Cholesky()),
+            optimistix.Newton(rtol=tolerance, atol=tolerance),
             jax.lax.stop_gradient(12 * (z - 0.5 * weights.sum(0))),
             (z, weights),
-            tags=frozenset({lineax.positive_semidefinite_tag}),
+            tags=frozenset({lineax.positive_semidefinite_tag} if is_tuned else ()),
             throw=False,
         ).value
 

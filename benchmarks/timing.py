@@ -31,7 +31,9 @@ def rate(work: Callable[[], Any], examples: int, seconds: float = 2.0) -> float:
     return examples / statistics.median(durations)
 
 
-def isolated(fn: Callable[..., Any], *arguments: Any, environment: dict[str, str] | None = None) -> Any:
+def isolated(
+    fn: Callable[..., Any], *arguments: Any, environment: dict[str, str] | None = None
+) -> Any:
     """Calls `fn` in a new process, so that no library meets another's threads or settings."""
     spawn = multiprocessing.get_context("spawn")
     with mock.patch.dict(os.environ, environment or {}), ProcessPoolExecutor(1, spawn) as pool:

@@ -37,7 +37,9 @@ class Vae(nn.Module):
     def mean(self, z: Tensor) -> Tensor:
         return self.decode(z).chunk(2, 1)[0] if self.is_gaussian else self.decode(z).sigmoid()
 
-    def negative_elbo(self, x: Tensor, mean: Tensor, log_var: Tensor, seen: Tensor | None) -> Tensor:
+    def negative_elbo(
+        self, x: Tensor, mean: Tensor, log_var: Tensor, seen: Tensor | None
+    ) -> Tensor:
         output = self.decode(mean + (log_var / 2).exp() * torch.randn_like(mean))
         if self.is_gaussian:
             centre, noise = output.chunk(2, 1)
@@ -51,7 +53,9 @@ class Vae(nn.Module):
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
         features, mean, log_var = self.encode(x)
         scores = self.classifier(features)
-        hinge = (scores + 1 - functional.one_hot(y, 10)).amax(1) - scores.gather(1, y[:, None])[:, 0]
+        hinge = (scores + 1 - functional.one_hot(y, 10)).amax(1) - scores.gather(1, y[:, None])[
+            :, 0
+        ]
         return (self.negative_elbo(x, mean, log_var.clamp(-10, 10), None) + hinge.sum()) / len(x)
 
 

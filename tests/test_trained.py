@@ -13,7 +13,9 @@ from mmgen.studies import imputation
 @pytest.fixture(scope="module")
 def workdir(train, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("cmmva")
-    train(mnist_cmmva, workdir, "--C=0,1000", "--epochs=40", "--batch_size=12", "--pegasos_steps=2000")
+    train(
+        mnist_cmmva, workdir, "--C=0,1000", "--epochs=40", "--batch_size=12", "--pegasos_steps=2000"
+    )
     return workdir
 
 

@@ -8,9 +8,9 @@ from mmgen.cli.flags import CommandLine
 from mmgen.cli.process import command
 from mmgen.report.comparison import Entry
 from mmgen.report.summary import summary_table
+from mmgen.report.tables import results_table
 from mmgen.store.files import write_text
 from mmgen.store.results import locked
-from mmgen.report.tables import results_table
 from mmgen.sweep.experiment import Experiment
 from mmgen.sweep.runner import Operation, run_sweep
 
@@ -30,7 +30,9 @@ def main(experiment: Experiment, about: str | None, argv: Sequence[str] | None =
         named = dict.fromkeys([*grid, *experiment.fast.tuned])
         varied = tuple(name for name in named if len({each[name] for each in results}) > 1)
         print(f"\n{results_table(results, [*dict.fromkeys([*experiment.fast.headline, *varied])])}")
-        if done := [Entry(r.folder, r.folder.result or {}, varied) for r in runs if r.folder.is_done]:
+        if done := [
+            Entry(r.folder, r.folder.result or {}, varied) for r in runs if r.folder.is_done
+        ]:
             _summarize(experiment, Path(how.workdir).expanduser(), done)
         if failed := [result for result in results if result["status"] == "failed"]:
             sys.exit("\n".join(f"Failed: {each['run']}: {each['failure']}." for each in failed))

@@ -13,6 +13,7 @@ Slopes = Float[Array, "inputs batch"]
 Weights = Float[Array, "inputs features"]
 Vectors = Float[Array, "batch features"]
 Matrices = Float[Array, "features features batch"]
+Factors = Float[Array, "batch features features"]
 
 # GPUs and TPUs round the operands of a product by default, by far more than the tolerance.
 product = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
@@ -39,13 +40,18 @@ def hessians(weights: Weights, batch: int) -> Callable[[Slopes], Matrices]:
     return lambda slopes: product("pn,nb->pb", table, slopes)[position]
 
 
-def divider(matrices: Matrices) -> Callable[[Vectors], Vectors]:
-    """The linear map J⁻¹. Where J is singular to rounding, its result need not be finite."""
+def factorize(matrices: Matrices) -> Factors:
+    """Inverses of small matrices, and Cholesky factors of large ones."""
     if len(matrices) <= _MAX_SWEPT_FEATURES:
-        inverses = jnp.moveaxis(_inverses(matrices), -1, 0)
-        return lambda right: product("bij,bj->bi", inverses, right)
-    factors = jnp.linalg.cholesky(jnp.moveaxis(matrices, -1, 0), symmetrize_input=False)
-    return lambda right: jax.scipy.linalg.cho_solve((factors, True), right[..., None])[..., 0]
+        return jnp.moveaxis(_inverses(matrices), -1, 0)
+    return jnp.linalg.cholesky(jnp.moveaxis(matrices, -1, 0), symmetrize_input=False)
+
+
+def divide(factors: Factors, right: Vectors) -> Vectors:
+    """J⁻¹ right. Where J is singular to rounding, the result need not be finite."""
+    if factors.shape[-1] <= _MAX_SWEPT_FEATURES:
+        return product("bij,bj->bi", factors, right)
+    return jax.scipy.linalg.cho_solve((factors, True), right[..., None])[..., 0]
 
 
 def _inverses(matrices: Matrices) -> Matrices:

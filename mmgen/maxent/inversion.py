@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from mmgen.maxent import hessian, newton
 from mmgen.maxent.hessian import Vectors, Weights, product
-from mmgen.maxent.priors import activation, activation_slope, prior
+from mmgen.maxent.priors import activation, prior
 
 _PIECE_EXAMPLES = 128  # On a CPU these stay in cache, and wait only for their own slowest.
 _VECTOR_LANES = 16
@@ -130,8 +130,9 @@ def solve_layer(
     z = product("bm,mk->bk", jnp.where(is_valid[:, None], z, 0), whitener)
     if init is not None:
         init = jnp.broadcast_to(init, (*batch_shape, z.shape[-1])).reshape(z.shape)
-        change_of_basis = product("nm,nk->mk", safe_weights, basis)
-        init = lax.stop_gradient(product("bm,mk->bk", init.astype(dtype), change_of_basis))
+        init = jax.scipy.linalg.solve_triangular(whitener, lax.stop_gradient(init).T).T.astype(
+            dtype
+        )
 
     u, residual, steps = _root(data_range, tol, max_steps, z, basis, epsilon, init, is_valid)
     a, h = (product("bk,nk->bn", u, matrix) for matrix in (basis, whitener))
@@ -140,7 +141,7 @@ def solve_layer(
 
 
 def _whitener(weights: Weights) -> tuple[Float[Array, "features features"], Bool[Array, ""]]:
-    """A matrix that makes the columns orthonormal, and whether there is one; if not, the identity.
+    """A triangle that makes the columns orthonormal, and whether there is one; if not, the identity.
 
     Repeated, shifted Cholesky QR (Fukaya et al., 2020). LAPACK's QR would wake BLAS threads, which
     go on spinning and halve the speed of all that follows.
@@ -200,7 +201,7 @@ def _root_jvp(data_range: str, tol: float, max_steps: int, primals: Any, tangent
 
     def divide(h: Vectors, change: Vectors) -> Vectors:
         *_, slopes = problem.at(h, h)
-        return hessian.divider(problem.hessians(slopes))(change)
+        return hessian.divide(hessian.factorize(problem.hessians(slopes)), change)
 
     dh = _in_pieces(divide, h, jnp.where((residual <= tol)[:, None], change, 0))
     return (h, residual, steps), (dh, jnp.zeros_like(residual), jnp.zeros_like(steps))

@@ -80,7 +80,9 @@ def log_likelihood(
     converged = is_inside & solution.converged
 
     slopes = activation_slope(a, layer.data_range).reshape(-1, x.shape[-1])
-    factors = jnp.linalg.cholesky(jnp.moveaxis(hessians(layer.weights, len(slopes))(slopes.T), -1, 0))
+    factors = jnp.linalg.cholesky(
+        jnp.moveaxis(hessians(layer.weights, len(slopes))(slopes.T), -1, 0)
+    )
     half_log_det = jnp.log(jnp.linalg.diagonal(factors) * math.sqrt(2 * math.pi)).sum(-1)
     log_p0_z = (
         log_partition(a, layer.data_range).sum(-1)

@@ -4,20 +4,22 @@ Its gradient is γ(h) + ε WᵀW h - z. Examples share the loop and nothing else
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from mmgen.maxent import hessian
-from mmgen.maxent.hessian import Matrices, Slopes, Vectors, Weights, product
+from mmgen.maxent.hessian import Factors, Matrices, Slopes, Vectors, Weights, product
 from mmgen.maxent.priors import prior
 
 Scalars = Float[Array, " batch"]
 
 _SHORTEST_STEP = 2.0**-30
-_SUFFICIENT_SHRINKAGE = 0.8
+_SHRINKAGE = 0.8
 
 
 class Problem(NamedTuple):
@@ -33,12 +35,15 @@ class Problem(NamedTuple):
         weights = self.weights
         _, x, slopes = prior(self.data_range).moments(product("nm,mb->nb", weights, h.T))
         if self.data_range in ("unit", "positive"):  # x is its own magnitude: one product will do.
-            both = product("nm,nb->mb", jnp.hstack([weights, abs(weights)]), x)
-            gamma, scale = jnp.split(both.T, 2, axis=1)
+            both = product("mn,nb->mb", jnp.vstack([weights.T, abs(weights.T)]), x)
+            gamma, scale = (half.T for half in jnp.split(both, 2))
         else:
             # Under the exponential prior 1 - a cancels, so a large x is known less precisely.
             magnitude = abs(x) if self.data_range == "real" else x * jnp.clip(x / 20, 1, 100)
-            gamma, scale = product("nb,nm->bm", x, weights), product("nb,nm->bm", magnitude, abs(weights))
+            gamma, scale = (
+                product("nb,nm->bm", x, weights),
+                product("nb,nm->bm", magnitude, abs(weights)),
+            )
         linear = self.epsilon * product("bm,mk->bk", h, product("nm,nk->mk", weights, weights))
         scale += jnp.linalg.norm(linear, axis=1, keepdims=True) + jnp.finfo(h.dtype).tiny
         gradient = gamma + linear - z
@@ -52,15 +57,25 @@ class Problem(NamedTuple):
         return (z - mean * self.weights.sum(0)) / (variance + self.epsilon)
 
 
-class _State(NamedTuple):
-    """Each example is about to try `h + length * direction`, unless `length` is zero."""
+class _Iterate(NamedTuple):
+    """The last point accepted. `newton` is -J⁻¹ gradient, for the J that was last factorised."""
 
     h: Vectors
+    gradient: Vectors
+    newton: Vectors
     direction: Vectors
-    length: Scalars
     residual: Scalars
-    least_gradient: Scalars
+    least_size: Scalars
     steps: Int[Array, " batch"]
+
+
+class _State(NamedTuple):
+    """Each example is about to try `h + length * direction`, unless its `length` is zero."""
+
+    last: _Iterate
+    length: Scalars
+    factors: Factors
+    refactors: Bool[Array, ""]
 
 
 def solve(
@@ -71,42 +86,63 @@ def solve(
     tol: float,
     max_steps: int,
 ) -> tuple[Vectors, Scalars, Int[Array, " batch"]]:
-    """Each example's last iterate, its residual, and the Newton steps that it took.
+    """Each example's last iterate, its residual, and the steps that it took.
 
     A step is halved until F is still falling at its end, which by convexity means that F fell, or
     until the gradient is clearly the smallest yet. Either way the loop converges, and F itself,
-    whose rounding stalls the usual Armijo test, is never computed.
+    whose rounding stalls the usual Armijo test, is never computed. Hessians are most of the work,
+    so every other step makes do with a BFGS update of the last one.
     """
 
     def attempt(state: _State) -> _State:
-        trial = state.h + state.length[:, None] * state.direction
-        gradient, residual, slopes = problem.at(trial, z)
-        size = jnp.sum(gradient**2, axis=1)
-        is_falling = jnp.sum(gradient * state.direction, axis=1) <= 0
-        is_smallest = size < _SUFFICIENT_SHRINKAGE * state.least_gradient
-        accepted = (state.length > 0) & jnp.isfinite(residual) & (is_falling | is_smallest)
-        steps = state.steps + accepted
-        goes_on = accepted & (residual > tol) & (steps < max_steps)
+        last, length, factors, refactors = state
+        h = last.h + length[:, None] * last.direction
+        gradient, residual, slopes = problem.at(h, z)
+        size = _dot(gradient, gradient)
+        is_better = (_dot(gradient, last.direction) <= 0) | (size < _SHRINKAGE * last.least_size)
+        accepted = (length > 0) & jnp.isfinite(residual) & is_better
+        goes_on = accepted & (residual > tol) & (last.steps + 1 < max_steps)
 
-        def newton_step() -> Vectors:
-            return -hessian.divider(problem.hessians(slopes))(gradient)
+        def refactored() -> Factors:
+            return _where(goes_on, hessian.factorize(problem.hessians(slopes)), factors)
 
-        direction = lax.cond(goes_on.any(), newton_step, lambda: gradient)
-        descent = jnp.sum(gradient * direction, axis=1)
-        goes_on &= (descent < 0) & jnp.isfinite(descent)  # Or J is singular: h is running away.
-        halved = jnp.where(state.length > _SHORTEST_STEP, state.length / 2, 0)
+        factors = lax.cond(refactors & goes_on.any(), refactored, lambda: factors)
+        newton = -hessian.divide(factors, gradient)
+        direction = jnp.where(refactors, newton, _bfgs_direction(last, h, gradient, newton))
+        descent = _dot(gradient, direction)
+        is_downhill = (descent < 0) & jnp.isfinite(descent)
+        goes_on &= is_downhill | ~refactors  # A fresh J that is singular means h is running away.
+        direction = _where(is_downhill, direction, jnp.zeros_like(direction))
+
+        least_size = jnp.minimum(size, last.least_size)
+        new = _Iterate(h, gradient, newton, direction, residual, least_size, last.steps + 1)
+        length = jnp.where(accepted, goes_on, jnp.where(length > _SHORTEST_STEP, length / 2, 0))
         return _State(
-            h=jnp.where(accepted[:, None], trial, state.h),
-            direction=jnp.where(goes_on[:, None], direction, state.direction),
-            length=jnp.where(accepted, goes_on, halved),
-            residual=jnp.where(accepted, residual, state.residual),
-            least_gradient=jnp.fmin(state.least_gradient, jnp.where(accepted, size, jnp.inf)),
-            steps=steps,
+            jax.tree.map(partial(_where, accepted), new, last), length, factors, ~refactors
         )
 
     # The start is tried as a step from zero, so one outside the domain is drawn back into it.
-    unknown = jnp.full_like(z[:, 0], jnp.inf)
-    length, steps = is_wanted.astype(z.dtype), jnp.full_like(is_wanted, -1, int)
-    state = _State(jnp.zeros_like(z), start, length, unknown, unknown, steps)
-    state = lax.while_loop(lambda state: state.length.any(), attempt, state)
-    return state.h, state.residual, jnp.maximum(state.steps, 0)
+    zeros, unknown = jnp.zeros_like(z), jnp.full_like(z[:, 0], jnp.inf)
+    origin = _Iterate(zeros, zeros, zeros, start, unknown, unknown, jnp.full_like(unknown, -1, int))
+    state = _State(
+        origin, is_wanted.astype(z.dtype), zeros[:, None] * zeros[..., None], jnp.array(True)
+    )
+    last = lax.while_loop(lambda state: state.length.any(), attempt, state).last
+    return last.h, last.residual, jnp.maximum(last.steps, 0)
+
+
+def _bfgs_direction(last: _Iterate, h: Vectors, gradient: Vectors, newton: Vectors) -> Vectors:
+    """`newton`, after one self-scaled BFGS update of its J by the step from `last` to `h`."""
+    step, change, divided_change = h - last.h, gradient - last.gradient, last.newton - newton
+    curvature = _dot(step, change)[:, None]
+    along = _dot(step, gradient)[:, None] / curvature
+    across = (newton + along * divided_change) * curvature / _dot(change, divided_change)[:, None]
+    return across - step * (along + _dot(change, across)[:, None] / curvature)
+
+
+def _dot(a: Vectors, b: Vectors) -> Scalars:
+    return jnp.sum(a * b, axis=1)
+
+
+def _where(is_chosen: Bool[Array, " batch"], chosen: Array, other: Array) -> Array:
+    return jnp.where(is_chosen.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, other)

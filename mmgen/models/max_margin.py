@@ -161,7 +161,9 @@ class MaxMarginVae:
             num_samples=num_samples,
         )
 
-    def impute(self, params: Params, x: Inputs, keys: Keys, method: str, steps: int = 100) -> Inputs:
+    def impute(
+        self, params: Params, x: Inputs, keys: Keys, method: str, steps: int = 100
+    ) -> Inputs:
         """Fills the NaNs in x, by "fit" or by the paper's "chain" from a random first guess."""
         vae = imputation.Vae(
             encode=lambda x: self.encode(params, x)[1:],

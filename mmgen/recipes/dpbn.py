@@ -37,7 +37,13 @@ _DEEP_VALIDATION_SHARE = 0.1
 class DpbnSettings(Settings):
     headline: ClassVar[tuple[str, ...]] = ("model", "data_range", "layers", "C", "seed")
     tuned: ClassVar[tuple[str, ...]] = ("weight_decay",)
-    tasks: ClassVar[tuple[str, ...]] = (*Settings.tasks, "model", "data_range", "unit_map", "layers")
+    tasks: ClassVar[tuple[str, ...]] = (
+        *Settings.tasks,
+        "model",
+        "data_range",
+        "unit_map",
+        "layers",
+    )
     criterion: ClassVar[str] = "val_mse"
 
     model: str = setting("dpbn", "aec is the tied auto-encoder.", choices=tuple(_MODELS))

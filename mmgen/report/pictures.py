@@ -32,7 +32,9 @@ def as_returned(model: TrainedModel, images: np.ndarray) -> np.ndarray:
     return model.preprocess(images) if is_normalized else images
 
 
-def grid(images: Float[np.ndarray, "n height width ..."], columns: int, cell_pixels: int = 56) -> Image.Image:
+def grid(
+    images: Float[np.ndarray, "n height width ..."], columns: int, cell_pixels: int = 56
+) -> Image.Image:
     """Brightness from 0 to 1, row by row. Missing values are red."""
     images = images.reshape(*images.shape[:3], -1)
     colour = images if images.shape[-1] == 3 else images.mean(-1, keepdims=True).repeat(3, -1)

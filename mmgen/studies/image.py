@@ -27,7 +27,9 @@ _MAX_WEIGHTS = 2**27
 class ImageSettings:
     workdir: str = setting("runs/maxent_image", "Where the results go.")
     image: str = setting("", "An image file. By default, a photograph from scikit-learn.")
-    size: int = setting(128, "The image is shrunk to at most this many pixels a side.", bounds=(2, 1024))
+    size: int = setting(
+        128, "The image is shrunk to at most this many pixels a side.", bounds=(2, 1024)
+    )
     frequencies: int = setting(24, "How many are kept along each axis.", bounds=(1, 64))
 
 
@@ -36,7 +38,9 @@ def run(settings: ImageSettings) -> str:
     image, workdir = read_image(settings.image, settings.size), Path(settings.workdir).expanduser()
     height, width, _ = image.shape
     if settings.frequencies >= min(height, width):
-        raise UserError(f"--frequencies must be fewer than the sides of the {width}×{height} image.")
+        raise UserError(
+            f"--frequencies must be fewer than the sides of the {width}×{height} image."
+        )
     if height * width * settings.frequencies**2 > _MAX_WEIGHTS:
         raise UserError(f"Pixels × frequencies² may be {_MAX_WEIGHTS:,} at most. Lower --size.")
     weights = np.kron(*(_cosines(side, settings.frequencies) for side in (height, width)))
@@ -69,7 +73,9 @@ def read_image(name: str, size: int) -> Float[np.ndarray, "height width channels
         with (Path(name).expanduser() if name else bundled).open("rb") as file:
             image = ImageOps.exif_transpose(Image.open(file))
     except (OSError, Image.DecompressionBombError) as error:
-        raise UserError(f"Cannot read --image={name}: {error}. Name a PNG, JPEG or TIFF.") from error
+        raise UserError(
+            f"Cannot read --image={name}: {error}. Name a PNG, JPEG or TIFF."
+        ) from error
     if image.mode.startswith("I") or image.mode == "F":  # Deep grey, which converting would clip.
         image = image.convert("F")
         white = next((w for w in (1, 255, 65535) if np.max(image) <= w), np.max(image))

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool
 from PIL import Image
 
-from mmgen.data.dataset import Dataset, fingerprint
+from mmgen.data.dataset import fingerprint
 from mmgen.data.sources import load_dataset
 from mmgen.data.splits import Selection
 from mmgen.errors import UserError
@@ -154,7 +154,9 @@ def _filling_in(
         damaged = np.where(missing(mask, x.shape, seed), np.nan, x)
         columns = np.stack([x, damaged, *(fill(damaged, steps)[0] for steps in stages)], axis=1)
         images = subject.model.description.preprocessing.invert(columns.reshape(-1, *x.shape[1:]))
-        grid = pictures.grid(pictures.brightness(subject.model, np.asarray(images)), len(columns[0]))
+        grid = pictures.grid(
+            pictures.brightness(subject.model, np.asarray(images)), len(columns[0])
+        )
         yield f"{mask}, step {', '.join(map(str, stages))}", grid
 
 

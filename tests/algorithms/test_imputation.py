@@ -12,7 +12,9 @@ PRECISION = 1 + (LOADINGS**2).sum()
 VAE = Vae(
     encode=lambda x: (x @ LOADINGS.T / PRECISION, jnp.full((len(x), 1), -np.log(PRECISION))),
     decode=lambda z: z @ LOADINGS,
-    log_likelihood=lambda z, x, seen: losses.gaussian_log_likelihood(z @ LOADINGS, 0, x, where=seen),
+    log_likelihood=lambda z, x, seen: losses.gaussian_log_likelihood(
+        z @ LOADINGS, 0, x, where=seen
+    ),
 )
 X = np.tile(np.float32([np.nan, 1.0, np.nan, -2.0, 3.0, np.nan]), (2000, 1))
 SEEN = ~np.isnan(X)

@@ -7,7 +7,9 @@ EXPERIMENT = mnist_cmmva.EXPERIMENT
 
 
 def members(*flags):
-    return EXPERIMENT.members(CommandLine("", ["x", *flags], [EXPERIMENT.fast]).grid(EXPERIMENT.fast))
+    return EXPERIMENT.members(
+        CommandLine("", ["x", *flags], [EXPERIMENT.fast]).grid(EXPERIMENT.fast)
+    )
 
 
 def test_comma_lists_make_a_grid_and_plain_lists_do_not():

@@ -29,7 +29,9 @@ def mirror(tmp_path, monkeypatch):
         (served / name).write_bytes(gzip.compress(header + array.tobytes()))
     sums = {name: hashlib.sha256((served / name).read_bytes()).hexdigest() for name in idx.NAMES}
     monkeypatch.setitem(CATALOGUE, "mnist", Entry("unused", sums, fingerprint(ARRAYS)))
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=served)) as server:
+    with HTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=served)
+    ) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("MMGEN_DATA_MIRROR", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("no_proxy", "127.0.0.1")

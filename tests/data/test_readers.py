@@ -15,7 +15,9 @@ LABELS = np.array([0, 1, 2, 0, 1, 2], np.uint8)
 
 
 def as_idx(array):
-    return struct.pack(f">3sB{array.ndim}I", b"\0\0\x08", array.ndim, *array.shape) + array.tobytes()
+    return (
+        struct.pack(f">3sB{array.ndim}I", b"\0\0\x08", array.ndim, *array.shape) + array.tobytes()
+    )
 
 
 def load(path, **options):
@@ -94,7 +96,9 @@ def test_a_truncated_mat_file_is_named(tmp_path, kept):
 
 def test_npz_labels_keep_their_own_names(tmp_path):
     names = np.array(["owl", "cat", "dog"])[LABELS]
-    np.savez(tmp_path / "a.npz", X_train=IMAGES, y_train=names, X_test=IMAGES, y_test=names[:, None])
+    np.savez(
+        tmp_path / "a.npz", X_train=IMAGES, y_train=names, X_test=IMAGES, y_test=names[:, None]
+    )
     data = load(tmp_path / "a.npz")
     assert data.classes == ("cat", "dog", "owl") and data.test.y.tolist() == [2, 0, 1] * 2
 

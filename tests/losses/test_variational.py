@@ -56,7 +56,9 @@ def test_an_unknown_estimator_is_an_error():
 
 
 def test_both_kinds_of_key_give_the_same_draws():
-    values = [losses.elbo(key, log_likelihood, MEAN, LOG_VAR) for key in (KEY, jax.random.PRNGKey(0))]
+    values = [
+        losses.elbo(key, log_likelihood, MEAN, LOG_VAR) for key in (KEY, jax.random.PRNGKey(0))
+    ]
     assert values[0] == values[1]
 
 

@@ -166,7 +166,9 @@ def loss_gradient(**options):
 
 
 def test_memory_does_not_grow_with_the_steps(rng):
-    compiled = [loss_gradient(max_steps=steps).lower(*problem(rng)).compile() for steps in (5, 5000)]
+    compiled = [
+        loss_gradient(max_steps=steps).lower(*problem(rng)).compile() for steps in (5, 5000)
+    ]
     assert len({each.memory_analysis().temp_size_in_bytes for each in compiled}) == 1
 
 

@@ -53,7 +53,9 @@ def test_the_density_integrates_to_about_one(rng, data_range):
     for size in (4, 2):  # Outputs a little wider than the next prior wants keep the weights tame.
         below = maxent.encode(x, layers) if layers else x
         weights = 1.3 * np.linalg.qr(rng.normal(size=(below.shape[1], size)))[0] / below.std()
-        layers.append(maxent.Layer(weights, -below.mean(0) @ weights, "real" if layers else data_range))
+        layers.append(
+            maxent.Layer(weights, -below.mean(0) @ weights, "real" if layers else data_range)
+        )
     log_p, converged = maxent.log_likelihood(x, layers)
     assert converged.all()
     assert np.exp(log_p - prior.logpdf(x).sum(-1)).mean() == pytest.approx(1, abs=0.06)

@@ -21,7 +21,10 @@ def test_when_every_example_fails_the_error_is_not_zero_but_the_efficiency_is(rn
     model, x = Dpbn((4, 2), ("positive", "positive"), 2), rng.uniform(1, 2, (6, 10))
     params = jax.jit(model.init)(KEY, x)
     # Positive x and weights give positive z₁, and the top layer hands down z₁ of mixed sign.
-    params["encoder"]["0"] = {"kernel": jnp.abs(params["encoder"]["0"]["kernel"]), "bias": jnp.zeros(4)}
+    params["encoder"]["0"] = {
+        "kernel": jnp.abs(params["encoder"]["0"]["kernel"]),
+        "bias": jnp.zeros(4),
+    }
     params["encoder"]["1"]["kernel"] = jnp.array([[1.0, 0], [-1, 0], [0, 1], [0, -1]])
     batch, keys = Batch(x, jnp.zeros(6, int), jnp.ones(6)), jax.random.split(KEY, 6)
 

@@ -12,7 +12,9 @@ from mmgen.nets.architecture import NETWORKS, Architecture, Dense, mnist_convnet
 from mmgen.protocol import Batch
 
 KEY = jax.random.key(0)
-HYPER = Hyper(C=3.0, margin=1.0, temperature=0.0, prior_variance=2.0, weight_decay=0.0, num_examples=7)
+HYPER = Hyper(
+    C=3.0, margin=1.0, temperature=0.0, prior_variance=2.0, weight_decay=0.0, num_examples=7
+)
 
 
 def test_the_mnist_network_is_the_papers_in_conventional_layout(rng):
@@ -33,7 +35,10 @@ def test_the_mnist_network_is_the_papers_in_conventional_layout(rng):
 
     @jax.jit
     def by_flax(x):
-        e, d = ([part[name] for name in sorted(part)] for part in map(params.get, ("encoder", "decoder")))
+        e, d = (
+            [part[name] for name in sorted(part)]
+            for part in map(params.get, ("encoder", "decoder"))
+        )
         for part, padding in zip(e, (0, 1, 0, 1, 1), strict=False):
             x = nn.relu(conv(part, x, padding))
             x = x if padding else nn.max_pool(x, (2, 2), (2, 2))

@@ -30,4 +30,6 @@ def test_dropout_drops_its_rate_independently_and_keeps_the_mean(rate):
 
 def test_an_examples_mask_depends_on_its_key_alone():
     keys, x = jax.random.split(jax.random.key(0), 4), jnp.ones((3, 3, 4, 8))
-    np.testing.assert_array_equal(dropout(keys, x, 0.5)[:, :, 2:], dropout(keys[2:], x[:, :, 2:], 0.5))
+    np.testing.assert_array_equal(
+        dropout(keys, x, 0.5)[:, :, 2:], dropout(keys[2:], x[:, :, 2:], 0.5)
+    )

@@ -43,7 +43,9 @@ def test_each_run_explains_itself(finished):
     config = json.loads((folder / "config.json").read_text())
     assert config["format_version"] == 1 and config["settings"]["epochs"] == 4
     records = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-    assert [(record["epoch"], record["step"]) for record in records] == [(n, 4 * n) for n in (1, 2, 3, 4)]
+    assert [(record["epoch"], record["step"]) for record in records] == [
+        (n, 4 * n) for n in (1, 2, 3, 4)
+    ]
     assert records[-1]["val_error"] == results[0]["val_error"]
     assert b"cnn/val_error" in next(folder.glob("tensorboard/events.*")).read_bytes()
     assert "| 2     | 0.00% ± 0.00%" in (finished / "summary.md").read_text()

@@ -46,7 +46,9 @@ class Linear:
 
 def make(model, batch_size, epochs=3):
     sgd = lambda member, steps: optax.sgd(member.rate)  # noqa: E731
-    return Trainer(Stage("a", model, sgd, lambda _, done: done, epochs, batch_size), 0, X, Y, lambda x: x)
+    return Trainer(
+        Stage("a", model, sgd, lambda _, done: done, epochs, batch_size), 0, X, Y, lambda x: x
+    )
 
 
 def run(trainer, *members):
