@@ -13,14 +13,14 @@ from mmgen.sweep.experiment import Experiment
 EXPERIMENT = Experiment(
     name="mnist_cmmva",
     fast=MaxMarginSettings(
-        epochs=20,
+        epochs=30,
         learning_rate=1.5e-3,
         optimizer="muon",
         shrinkage=0.05,
-        dropout=0.25,
-        feature_dropout=0.0,
+        dropout=0.5,
+        feature_dropout=0.25,
         smoothing=0.8,
-        C_start=0.01,
+        C_start=0.03,
     ),
     paper=MaxMarginSettings(
         epochs=600,

@@ -14,8 +14,8 @@ DIGITS = ("3", "8", "9")
 
 EXPERIMENT = Experiment(
     name="mnist_dpbn",
-    fast=DpbnSettings(classes=DIGITS, batch_size=250),
-    paper=DpbnSettings(classes=DIGITS, batch_size=250, pretrain_epochs=50, epsilon=0.0),
+    fast=DpbnSettings(classes=DIGITS),
+    paper=DpbnSettings(classes=DIGITS, pretrain_epochs=20),
     summaries=(partial(trade_off, "mse"), partial(side_by_side, "reconstructions", 1)),
 )
 

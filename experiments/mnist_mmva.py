@@ -32,12 +32,15 @@ PAPER = MaxMarginSettings(
 )
 FAST = replace(
     PAPER,
-    batch_size=200,
+    batch_size=500,
     schedule="linear",
-    pretrain_epochs=100,
-    pretrain_learning_rate=2e-3,
-    epochs=50,
-    learning_rate=3e-4,
+    input_noise=0.4,
+    C=30.0,
+    weight_decay=1e-4,
+    pretrain_epochs=30,
+    pretrain_learning_rate=6e-3,
+    epochs=160,
+    learning_rate=3e-3,
 )
 
 EXPERIMENT = Experiment(

@@ -38,8 +38,8 @@ FAST = replace(
     optimizer="muon",
     shrinkage=0.05,
     dropout=0.25,
-    pretrain_epochs=3,
-    epochs=15,
+    pretrain_epochs=5,
+    epochs=20,
     batch_size=100,
     schedule="linear",
 )

@@ -19,7 +19,7 @@ Factors = Float[Array, "batch features features"]
 product = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 _MAX_TABLE_ENTRIES = 2**24
-_MAX_SWEPT_FEATURES = 32
+_MAX_SWEPT_FEATURES = 64
 
 
 def hessians(weights: Weights, batch: int) -> Callable[[Slopes], Matrices]:
@@ -44,14 +44,31 @@ def factorize(matrices: Matrices) -> Factors:
     """Inverses of small matrices, and Cholesky factors of large ones."""
     if len(matrices) <= _MAX_SWEPT_FEATURES:
         return jnp.moveaxis(_inverses(matrices), -1, 0)
-    return jnp.linalg.cholesky(jnp.moveaxis(matrices, -1, 0), symmetrize_input=False)
+    return cholesky(matrices)
 
 
 def divide(factors: Factors, right: Vectors) -> Vectors:
     """J⁻¹ right. Where J is singular to rounding, the result need not be finite."""
     if factors.shape[-1] <= _MAX_SWEPT_FEATURES:
         return product("bij,bj->bi", factors, right)
-    return jax.scipy.linalg.cho_solve((factors, True), right[..., None])[..., 0]
+    return _each(lambda factor, b: jax.scipy.linalg.cho_solve((factor, True), b), factors, right)
+
+
+def cholesky(matrices: Matrices) -> Factors:
+    return _each(jnp.linalg.cholesky, jnp.moveaxis(matrices, -1, 0))
+
+
+def _each(fn: Callable[..., Array], *batches: Array) -> Array:
+    """`vmap`, but a loop on a CPU.
+
+    There jaxlib's batched LAPACK blocks a pool thread while others do its work, which deadlocks
+    once every core is a device that does the same.
+    """
+
+    def in_turn(*batches: Array) -> Array:
+        return lax.map(lambda one: fn(*one), batches)
+
+    return lax.platform_dependent(*batches, cpu=in_turn, default=jax.vmap(fn))
 
 
 def _inverses(matrices: Matrices) -> Matrices:

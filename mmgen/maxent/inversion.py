@@ -15,7 +15,6 @@ from mmgen.maxent import hessian, newton
 from mmgen.maxent.hessian import Vectors, Weights, product
 from mmgen.maxent.priors import activation, prior
 
-_PIECE_EXAMPLES = 128  # On a CPU these stay in cache, and wait only for their own slowest.
 _VECTOR_LANES = 16
 
 
@@ -141,7 +140,7 @@ def solve_layer(
 
 
 def _whitener(weights: Weights) -> tuple[Float[Array, "features features"], Bool[Array, ""]]:
-    """A triangle that makes the columns orthonormal, and whether there is one; if not, the identity.
+    """A triangle that makes the columns orthonormal, and whether there is one. If not, I.
 
     Repeated, shifted Cholesky QR (Fukaya et al., 2020). LAPACK's QR would wake BLAS threads, which
     go on spinning and halve the speed of all that follows.
@@ -209,10 +208,11 @@ def _root_jvp(data_range: str, tol: float, max_steps: int, primals: Any, tangent
 
 def _in_pieces(fn: Callable[..., Any], *arrays: Any) -> Any:
     """`fn` of a batch: whole on accelerators, and one piece after another on a CPU."""
-    length = len(arrays[0])
-    if length <= _PIECE_EXAMPLES:
+    length, features = arrays[0].shape
+    # A piece's Hessians stay in cache, and it waits only for its own slowest example.
+    pieces = math.ceil(length / (128 if features <= 32 else 64))
+    if pieces <= 1:
         return fn(*arrays)
-    pieces = math.ceil(length / _PIECE_EXAMPLES)
     size = _VECTOR_LANES * math.ceil(length / pieces / _VECTOR_LANES)
 
     def split(array: Array) -> Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
-from mmgen.maxent.hessian import hessians, product
+from mmgen.maxent.hessian import cholesky, hessians, product
 from mmgen.maxent.inversion import solve_layer
 from mmgen.maxent.priors import activation, activation_slope, log_partition, prior
 
@@ -80,9 +80,7 @@ def log_likelihood(
     converged = is_inside & solution.converged
 
     slopes = activation_slope(a, layer.data_range).reshape(-1, x.shape[-1])
-    factors = jnp.linalg.cholesky(
-        jnp.moveaxis(hessians(layer.weights, len(slopes))(slopes.T), -1, 0)
-    )
+    factors = cholesky(hessians(layer.weights, len(slopes))(slopes.T))
     half_log_det = jnp.log(jnp.linalg.diagonal(factors) * math.sqrt(2 * math.pi)).sum(-1)
     log_p0_z = (
         log_partition(a, layer.data_range).sum(-1)

@@ -103,20 +103,28 @@ def mean_squared_error(reconstruction: Flat, x: Flat) -> Float[Array, " batch"]:
     return jnp.mean((reconstruction - x) ** 2, axis=-1)
 
 
+def pre_activation(x: Float[Array, "*shape"], data_range: str) -> Float[Array, "*shape"]:
+    """Roughly the a with λ(a) = x; good enough to start from."""
+    if data_range == "real":
+        return x
+    grid = jnp.sinh(jnp.linspace(-6, 6, 201))
+    return jnp.interp(x, maxent.activation(grid, data_range), grid)
+
+
 def _principal_layers(
     key: Key[Array, ""], x: Flat, sizes: tuple[int, ...], ranges: tuple[str, ...]
 ) -> list[maxent.Layer]:
     """Principal components, rotated at random and scaled so that each output has unit variance.
 
     Hidden units then start where their activation is nearly linear, so the whole stack starts near
-    PCA. The first layer's components are taken about λ(0), since D-PBN has no output bias.
+    PCA. The first layer's components are those of λ⁻¹(x), uncentred, which is what W h must match.
     """
     layers: list[maxent.Layer] = []
     for size, data_range, layer_key in zip(
         sizes, ranges, jax.random.split(key, len(sizes)), strict=True
     ):
         x = maxent.activation(x, data_range) if layers else x
-        spread = x - (x.mean(0) if layers else maxent.activation(0.0, data_range))
+        spread = x - x.mean(0) if layers else pre_activation(x, data_range)
         components = jnp.linalg.eigh(spread.T @ spread)[1][:, -size:]
         weights = components @ jax.random.orthogonal(layer_key, size)
         weights /= jnp.sqrt(jnp.var(x @ weights, axis=0).mean() + 1e-12)

@@ -39,11 +39,13 @@ class Dpbn(Autoencoder):
         """Where the exact solve fails, the one that cannot fail gives the reconstruction."""
         layers = self.layers(params)
 
-        def attempt(epsilon: Array) -> tuple[Flat, Array]:
-            return maxent.decode(code, layers, epsilon=epsilon)
+        def attempt(pending: Code, epsilon: Array) -> tuple[Code, tuple[Flat, Array]]:
+            decoded, converged = maxent.decode(pending, layers, epsilon=epsilon)
+            # The solver skips a NaN code, so the second attempt works on the failures alone.
+            return jnp.where(converged[:, None], jnp.nan, pending), (decoded, converged)
 
-        # A loop over both values compiles the solver once.
-        (exact, relaxed), (converged, _) = lax.map(attempt, jnp.array([0, _FALLBACK_EPSILON]))
+        epsilons = jnp.array([0, _FALLBACK_EPSILON])
+        _, ((exact, relaxed), (converged, _)) = lax.scan(attempt, code, epsilons)
         return jnp.where(converged[:, None], exact, relaxed), converged
 
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Key
+from jaxtyping import Array, Key
 
 from mmgen import maxent
-from mmgen.models.autoencoder import Autoencoder, Code, Flat
+from mmgen.models.autoencoder import Autoencoder, Code, Flat, pre_activation
 from mmgen.protocol import Params
 
 
@@ -39,11 +39,3 @@ class TiedAutoencoder(Autoencoder):
         layer, own = self.layers(params)[index], params["decoder"][f"{index}"]
         a = jnp.exp(own["log_scale"]) * y @ layer.weights.T + own["bias"]
         return maxent.activation(a, layer.data_range)
-
-
-def pre_activation(x: Float[Array, " units"], data_range: str) -> Float[Array, " units"]:
-    """Roughly the a with λ(a) = x, for a starting bias."""
-    if data_range == "real":
-        return x
-    grid = jnp.sinh(jnp.linspace(-6, 6, 201))
-    return jnp.interp(x, maxent.activation(grid, data_range), grid)

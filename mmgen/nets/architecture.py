@@ -51,6 +51,7 @@ class Architecture:
         decoder: The hidden layers of the decoder, then its linear output layer.
         activation: What follows each hidden layer: "relu" or "softplus".
         feature_layers: How many of the encoder's last layers, side by side, are the features.
+        input_noise: The deviation of Gaussian noise on what the encoder reads in training.
     """
 
     shape: tuple[int, ...]
@@ -60,6 +61,7 @@ class Architecture:
     decoder: tuple[Layer, ...]
     activation: str = "relu"
     feature_layers: int = 1
+    input_noise: float = 0.0
 
     @property
     def cpu_batch(self) -> int:

@@ -49,7 +49,7 @@ class Linear(nn.Module):
 
 
 class Encoder(nn.Module):
-    """The hidden layers of q(z|x). Dropout is on when each example comes with a key."""
+    """The hidden layers of q(z|x). Dropout and noise are on when each example comes with a key."""
 
     architecture: Architecture
     kernel_init: nn.initializers.Initializer = INITIALIZERS["he"]
@@ -60,6 +60,11 @@ class Encoder(nn.Module):
     ) -> tuple[Float[Array, "batch features"], Float[Array, "batch units"]]:
         """Returns the features, and the last hidden layer."""
         net = self.architecture
+        if keys is not None and net.input_noise:
+            noise_keys = fold_keys(keys, len(net.encoder))
+            x += net.input_noise * jax.vmap(lambda key: jax.random.normal(key, net.shape))(
+                noise_keys
+            )
         if net.canvas:
             margins = [(0, full - size) for full, size in zip(net.canvas, net.shape, strict=False)]
             x = jnp.moveaxis(jnp.pad(x, [(0, 0), *margins, (0, 0)]), 0, 2)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import optax
 from jaxtyping import Array, Float
@@ -27,7 +27,25 @@ from mmgen.recipes.frozen_features import fit_classifier
 from mmgen.settings import setting, settings_class
 from mmgen.training.stage import Stage
 
-_MODELS = {"dpbn": Dpbn, "pbn": Pbn, "aec": TiedAutoencoder, "vae": UntiedVae, "rbm": Rbm}
+
+class _Kind(NamedTuple):
+    """A model, and what it trains with by default: the longer of `epochs` and `steps`."""
+
+    build: type[Autoencoder]
+    epochs: int
+    steps: int
+    learning_rate: float
+    weight_decays: tuple[float, ...] = (0.0,)
+
+
+_DECAYS = (0.0, 0.003, 0.03, 0.3)
+_MODELS = {
+    "dpbn": _Kind(Dpbn, 25, 750, 0.07),
+    "pbn": _Kind(Pbn, 10, 750, 0.01),
+    "aec": _Kind(TiedAutoencoder, 100, 6000, 0.02, _DECAYS),
+    "vae": _Kind(UntiedVae, 100, 6000, 0.02, _DECAYS),
+    "rbm": _Kind(Rbm, 50, 6000, 0.002),
+}
 _RANGES = ("real", "positive", "unit")
 _DEEP_EXAMPLES_PER_CLASS = 500
 _DEEP_VALIDATION_SHARE = 0.1
@@ -79,7 +97,7 @@ class DpbnSettings(Settings):
     weight_decay: float | None = setting(
         None,
         "The objective gains half this times the squared norm of the kernels. Unset, it is 0, but "
-        "an auto-encoder with validation data tries several values.",
+        "with validation data aec and vae try several values.",
         traced=True,
     )
     epsilon: float = setting(
@@ -115,16 +133,16 @@ class DpbnSettings(Settings):
                 f"Each of --layers={self.layers} must be smaller than the one before, and the "
                 f"first smaller than an example's {math.prod(data.shape)} values."
             )
-        steps, rate = _TUNED[self.model]
-        epochs = math.ceil(steps / math.ceil(len(data.train.y) / self.batch_size))
+        kind, steps_per_epoch = _MODELS[self.model], math.ceil(len(data.train.y) / self.batch_size)
+        epochs = max(kind.epochs, math.ceil(kind.steps / steps_per_epoch))
         own = replace(
             self,
             epochs=epochs if self.epochs is None else self.epochs,
-            learning_rate=rate if self.learning_rate is None else self.learning_rate,
+            learning_rate=kind.learning_rate if self.learning_rate is None else self.learning_rate,
         )
         if self.weight_decay is not None:
             return [own]
-        tries = _DECAYS if self.model == "aec" and len(data.validation.y) else (0.0,)
+        tries = kind.weight_decays if len(data.validation.y) else (0.0,)
         return [replace(own, weight_decay=decay) for decay in tries]
 
     def plan(self, data: Dataset) -> Plan:
@@ -132,31 +150,31 @@ class DpbnSettings(Settings):
         ranges = (self.data_range, *[hidden] * (len(self.sizes) - 1))
         shape = self.sizes, ranges, len(data.classes)
 
-        def stage(name: str, model: Autoencoder, epochs: int, is_last: bool) -> Stage:
-            hyper = partial(DpbnSettings.hyper, num_examples=len(data.train.y), has_hinge=is_last)
-            return Stage(name, model, DpbnSettings.update_rule, hyper, epochs, self.batch_size)
-
-        rbms = {f"rbm{index + 1}": Rbm(*shape, index) for index in range(len(self.sizes))}
-        models: dict[str, Autoencoder] = {self.model: _MODELS[self.model](*shape)}
-        if self.model == "rbm":
-            models = {**rbms}
-        elif self.model == "dpbn" and self.pretrain_epochs:
-            models = {**rbms, "pbn": Pbn(*shape), **models}
-        last = list(models)[-1]
-        stages = tuple(
-            stage(
-                name,
-                model,
-                (self.epochs or 0) if name.startswith(self.model) else self.pretrain_epochs,
-                name == last,
-            )
-            for name, model in models.items()
+        route = (
+            ["rbm", "pbn", "dpbn"]
+            if self.model == "dpbn" and self.pretrain_epochs
+            else [self.model]
         )
+        stages = []
+        for name in route:
+            kind, is_last = _MODELS[name], name == self.model
+            models = {name: kind.build(*shape)}
+            if name == "rbm":
+                models = {f"rbm{index + 1}": Rbm(*shape, index) for index in range(len(ranges))}
+            # --learning_rate is the last model's, and the others keep their usual ratio to it.
+            ratio = kind.learning_rate / _MODELS[self.model].learning_rate
+            optimizer = partial(DpbnSettings.update_rule, ratio=ratio)
+            hyper = partial(DpbnSettings.hyper, num_examples=len(data.train.y), has_hinge=is_last)
+            epochs = (self.epochs or 0) if is_last else self.pretrain_epochs
+            stages += [
+                Stage(label, model, optimizer, hyper, epochs, self.batch_size)
+                for label, model in models.items()
+            ]
         white = white_level(data)
         is_sigmoid = self.data_range == "unit" and self.unit_map == "sigmoid"
         preprocessing = Ranged(white, "sigmoid" if is_sigmoid else self.data_range)
         finish = partial(fit_classifier, standardize=True)
-        return Plan(dithered(data, white), preprocessing, stages, finish)
+        return Plan(dithered(data, white), preprocessing, tuple(stages), finish)
 
     def hyper(self, done: Float[Array, ""], num_examples: int, has_hinge: bool) -> Hyper:
         return Hyper(
@@ -169,17 +187,6 @@ class DpbnSettings(Settings):
             epsilon=self.epsilon * self.epsilon_decay**done,
         )
 
-    def update_rule(self, steps: int) -> optax.GradientTransformation:
-        return optimizers.relative_adam(
-            optimizers.schedule(self.schedule, self.learning_rate, steps)
-        )
-
-
-_TUNED = {
-    "dpbn": (2000, 0.03),
-    "pbn": (2000, 0.01),
-    "aec": (10000, 0.03),
-    "vae": (10000, 0.03),
-    "rbm": (10000, 0.003),
-}
-_DECAYS = (0.0, 1e-3, 1e-2, 1e-1)
+    def update_rule(self, steps: int, ratio: float) -> optax.GradientTransformation:
+        rate = optimizers.schedule(self.schedule, self.learning_rate, steps)
+        return optax.chain(optimizers.relative_adam(rate), optax.scale(ratio))

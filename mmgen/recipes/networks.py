@@ -50,6 +50,7 @@ class CnnSettings(Settings):
     shrinkage: float = setting(0.0, "Decoupled weight decay, as in AdamW.", traced=True)
     network: str = setting("mnist_convnet", "The architecture.", choices=tuple(NETWORKS))
     initializer: str = setting("he", "Of the hidden layers.", choices=tuple(INITIALIZERS))
+    input_noise: float = setting(0.0, "The deviation of Gaussian noise on the encoder's input.")
     dropout: float = setting(0.5, "The rate inside the encoder.", bounds=_DROPOUT_BOUNDS)
     feature_dropout: float = setting(0.5, "The rate on its last layer.", bounds=_DROPOUT_BOUNDS)
     normalize_contrast: bool = setting(False, "Use global and local contrast normalisation.")
@@ -66,7 +67,8 @@ class CnnSettings(Settings):
 
     def architecture(self, data: Dataset, latents: int = 1, heads: int = 1) -> Architecture:
         build = NETWORKS[self.network]
-        return build(data.shape, latents, heads, self.dropout, self.feature_dropout)
+        net = build(data.shape, latents, heads, self.dropout, self.feature_dropout)
+        return dataclasses.replace(net, input_noise=self.input_noise)
 
     def preprocessing(self, data: Dataset) -> Preprocessing:
         if self.normalize_contrast:

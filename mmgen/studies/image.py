@@ -78,7 +78,8 @@ def read_image(name: str, size: int) -> Float[np.ndarray, "height width channels
         ) from error
     if image.mode.startswith("I") or image.mode == "F":  # Deep grey, which converting would clip.
         image = image.convert("F")
-        white = next((w for w in (1, 255, 65535) if np.max(image) <= w), np.max(image))
+        peak = np.asarray(image).max()
+        white = next((white for white in (1, 255, 65535) if peak <= white), peak)
     else:
         image, white = image.convert("L" if Image.getmodebase(image.mode) == "L" else "RGB"), 255
     image.thumbnail((size, size))

@@ -131,7 +131,7 @@ def _measured(subject: _Subject, method: str, seed: int, workdir: Path) -> Resul
 
 
 def _filler(subject: _Subject, method: str, seed: int) -> Callable[[np.ndarray, int], Any]:
-    """A function from images with NaNs, and a number of steps, to whole images and their classes."""
+    """Maps images with NaNs, and a number of steps, to whole images and their classes."""
     model = subject.model.description.model
 
     def fill(inputs: tuple[Params, Array], keys: Keys, x: Array) -> tuple[Array, Array]:
@@ -152,7 +152,7 @@ def _filling_in(
     x = subject.x[:_PICTURED_EXAMPLES]
     for mask in _PICTURED_MASKS:
         damaged = np.where(missing(mask, x.shape, seed), np.nan, x)
-        columns = np.stack([x, damaged, *(fill(damaged, steps)[0] for steps in stages)], axis=1)
+        columns = jnp.stack([x, damaged, *(fill(damaged, steps)[0] for steps in stages)], axis=1)
         images = subject.model.description.preprocessing.invert(columns.reshape(-1, *x.shape[1:]))
         grid = pictures.grid(
             pictures.brightness(subject.model, np.asarray(images)), len(columns[0])

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from functools import cache
 
 import jax
+import jax.numpy as jnp
 
 from mmgen.protocol import Params
 from mmgen.recipes.base import Plan
@@ -78,9 +79,11 @@ class _Group:
 
     def train_stage(self, trainer: Trainer, state: State, settings: object) -> State:
         saved_at = time.monotonic()
+        # Often enough for a curve, and seldom enough that validating costs little.
+        report_examples = 4 * len(self._compiled.plan.data.validation.y)
         display = ProgressDisplay(trainer, int(state.step[0]))
         with display, deferred_interrupts() as interrupt:
-            for progress in trainer.train(state, settings):
+            for progress in trainer.train(state, settings, report_examples):
                 for member in [member for member in self.alive if not progress.is_finite[member]]:
                     self._save(trainer, state, [member])
                     self._runs[member].fail(
@@ -110,6 +113,9 @@ class _Group:
                 evaluate = self._compiled.evaluators[trainer.stage_index]
                 held_out = evaluate(params[member], self._runs[member].settings.seed, *validation)
                 metrics |= {f"val_{name}": value for name, value in held_out.items()}
+            if trainer.stage.hyper(self._runs[member].settings, jnp.ones(())).C == 0:
+                # Nothing trains the classifier in this stage, so its errors would only alarm.
+                metrics = {k: v for k, v in metrics.items() if not k.endswith(("error", "hinge"))}
             where = {
                 "stage": trainer.stage.name,
                 "stage_index": trainer.stage_index,

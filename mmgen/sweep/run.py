@@ -58,6 +58,8 @@ class Run(NamedTuple):
             if len(split.y)
             for name, value in evaluate(params, self.settings.seed, *split).items()
         }
+        if "test_sampling_efficiency" in metrics:
+            metrics["sampling_efficiency"] = metrics["test_sampling_efficiency"]
         if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
             return self.fail(f"{broken[0]} is not finite")
         self.folder.write_weights(params)

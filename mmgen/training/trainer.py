@@ -65,12 +65,14 @@ class Trainer:
     def state_structure(self, settings: Any) -> jax.tree_util.PyTreeDef:
         return jax.tree.structure(jax.eval_shape(self._init, settings, {}, self._sample()))
 
-    def train(self, state: State, settings: Any) -> Iterator[Progress]:
+    def train(self, state: State, settings: Any, report_examples: int = 1) -> Iterator[Progress]:
         """Runs to the end of the stage, yielding about once a second.
 
-        The clock decides only how many steps a call takes, which changes no result.
+        Metrics are reported after whole epochs, and at least `report_examples` examples apart. The
+        clock decides only how many steps a call takes, which changes no result.
         """
-        period = self.steps_per_epoch * math.ceil(self.stage.epochs / _MAX_REPORTS)
+        epochs = max(self.stage.epochs / _MAX_REPORTS, report_examples / self.examples)
+        period = self.steps_per_epoch * math.ceil(epochs)
         positions = np.arange(math.prod(self._layout), dtype=np.int32).reshape(self._layout)
         seeds, step, pace = settings.seed, int(state.step[0]), 1
         state, settings = devices.replicate((state, settings))

@@ -1,4 +1,4 @@
-"""Downloads, against a mirror on loopback that serves a small stand-in for the catalogue's MNIST."""
+"""Downloads, against a mirror on loopback that serves a small stand-in for MNIST."""
 
 import gzip
 import hashlib

@@ -1,0 +1,18 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import mmgen
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
+def test_the_examples_run(example, monkeypatch):
+    model = mmgen.load(ROOT / "tests/store/format_1/cmmva")
+    monkeypatch.setattr(mmgen, "load", lambda _: model)
+    names = {}
+    exec(example, names)
+    assert names.keys() & {"digits", "grads", "rebuilt"}
