@@ -25,7 +25,7 @@ PAPER = MaxMarginSettings(
     initializer="glorot",
     batch_size=1000,
     schedule="constant",
-    pretrain_epochs=3000,
+    pretrain_epochs=2000,
     pretrain_learning_rate=3e-4,
     epochs=1200,
     learning_rate=3e-5,
@@ -37,9 +37,9 @@ FAST = replace(
     input_noise=0.4,
     C=30.0,
     weight_decay=1e-4,
-    pretrain_epochs=30,
+    pretrain_epochs=20,
     pretrain_learning_rate=6e-3,
-    epochs=160,
+    epochs=140,
     learning_rate=3e-3,
 )
 

@@ -18,7 +18,16 @@ QUICK = ("--batch_size=12", "--pegasos_steps=2000")
 @pytest.fixture(scope="module")
 def va(train, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("va")
-    train(mnist_mmva, workdir, *QUICK, "--C=0", "--pretrain_epochs=0", "--epochs=60")
+    train(
+        mnist_mmva,
+        workdir,
+        *QUICK,
+        "--C=0",
+        "--pretrain_epochs=0",
+        "--epochs=60",
+        "--learning_rate=3e-4",
+        "--input_noise=0",
+    )
     return workdir
 
 

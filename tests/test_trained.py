@@ -14,7 +14,14 @@ from mmgen.studies import imputation
 def workdir(train, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("cmmva")
     train(
-        mnist_cmmva, workdir, "--C=0,1000", "--epochs=40", "--batch_size=12", "--pegasos_steps=2000"
+        mnist_cmmva,
+        workdir,
+        "--C=0,1000",
+        "--epochs=40",
+        "--dropout=0",
+        "--feature_dropout=0",
+        "--batch_size=12",
+        "--pegasos_steps=2000",
     )
     return workdir
 

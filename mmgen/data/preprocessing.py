@@ -41,10 +41,10 @@ class ContrastNormalized:
 
     def __call__(self, x: Stored) -> Inputs:
         # Channels first, so that each blur is two plain matrix products.
-        planes = jnp.moveaxis(x, -1, 1).astype(float) / self.white
+        planes = jnp.moveaxis(x, -1, 1).astype(float)
+        planes -= planes[:, :1, :1, :1]  # Or the mean's rounding would give a flat image contrast.
         planes -= planes.mean((1, 2, 3), keepdims=True)
-        # The floor keeps a flat image flat, where its rounding errors would be blown up.
-        planes /= jnp.maximum(jnp.sqrt(jnp.sum(planes**2, (1, 2, 3), keepdims=True)), 1e-2)
+        planes /= jnp.maximum(jnp.sqrt(jnp.sum(planes**2, (1, 2, 3), keepdims=True)), 1e-4)
         centred = planes - _blur(planes)
         contrast = jnp.sqrt(_blur(centred**2))
         floor = jnp.maximum(contrast.mean((2, 3), keepdims=True), 1e-4)

@@ -44,9 +44,8 @@ class Dpbn(Autoencoder):
             # The solver skips a NaN code, so the second attempt works on the failures alone.
             return jnp.where(converged[:, None], jnp.nan, pending), (decoded, converged)
 
-        epsilons = jnp.array([0, _FALLBACK_EPSILON])
-        _, ((exact, relaxed), (converged, _)) = lax.scan(attempt, code, epsilons)
-        return jnp.where(converged[:, None], exact, relaxed), converged
+        _, (decoded, converged) = lax.scan(attempt, code, jnp.array([0, _FALLBACK_EPSILON]))
+        return jnp.where(converged[0, :, None], decoded[0], decoded[1]), converged[0]
 
 
 @dataclass(frozen=True)

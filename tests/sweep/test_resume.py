@@ -14,7 +14,7 @@ def launch(start, bars):
     def run(workdir, devices=2):
         flags = ["--pretrain_epochs=3", "--epochs=3", "--batch_size=17", "--dropout=0.3"]
         flags += [f"--dataset={bars}", f"--workdir={workdir}", "--checkpoint_seconds=0"]
-        return start("-m", "experiments.mnist_mmva", *flags, devices=devices)
+        return start("-m", "experiments.mnist_cmmva", "--network=mlp", *flags, devices=devices)
 
     return run
 
@@ -26,7 +26,7 @@ def finish(process):
 
 
 def outcome(workdir):
-    (folder,) = workdir.glob("C15-*")
+    (folder,) = workdir.glob("C*")
     with np.load(folder / "weights.npz") as weights:
         arrays = {name: weights[name].tobytes() for name in weights}
     return arrays, (folder / "metrics.jsonl").read_text(), (workdir / "results.json").read_text()

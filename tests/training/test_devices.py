@@ -27,4 +27,5 @@ def test_a_batch_that_the_devices_do_not_divide_gives_the_same_result(
         _, error = start("-m", *command, *flags, devices=devices).communicate(timeout=300)
         assert "Error" not in error
         results.append(json.loads((tmp_path / f"{devices}" / "results.json").read_text())[0])
-    assert results[1] == pytest.approx(results[0], rel=2e-3)
+    for name in ("train_error", "test_elbo" if "test_elbo" in results[0] else "test_mse"):
+        assert results[1][name] == pytest.approx(results[0][name], rel=2e-4)

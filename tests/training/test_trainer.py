@@ -102,5 +102,5 @@ def test_only_the_member_that_diverges_is_flagged():
 
 @pytest.mark.parametrize("cpu_batch", [2, 3, 100])
 def test_evaluation_counts_each_example_exactly_once(cpu_batch):
-    metrics = evaluator(Linear(cpu_batch), lambda x: x)({}, 0, np.arange(10.0)[:, None], Y)
+    metrics = evaluator(Linear(cpu_batch), lambda x: x)({"w": X[0]}, 0, np.arange(10.0)[:, None], Y)
     assert metrics["power"] == pytest.approx(102.3, 1e-6)
