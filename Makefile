@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 .PHONY: demo test lint bench
 
 demo: $(VENV)/.sample
-	$(BIN)/python -m experiments.mnist_cmmva --dataset=mnist_5k --epochs=20 --workdir=runs/demo
+	$(BIN)/python -m experiments.mnist_cmmva --dataset=mnist_5k --epochs=40 --workdir=runs/demo
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile

@@ -27,6 +27,8 @@ class Vae(nn.Module):
         return torch.rand(count, *self.net.shape).permute(0, 3, 1, 2)
 
     def encode(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        if self.training and self.net.input_noise:
+            x = x + self.net.input_noise * torch.randn_like(x)
         hidden = [x := block(x) for block in self.encoder]
         features = torch.hstack([_Flatten()(h) for h in hidden[-self.net.feature_layers :]])
         return features, *self.posterior(_Flatten()(x)).chunk(2, 1)

@@ -20,8 +20,8 @@ from mmgen.data.splits import Selection
 
 # Name, experiment, image shape, examples, epochs, and the settings that differ from the default.
 CASES: list[tuple[str, Any, tuple[int, ...], int, int, dict[str, Any]]] = [
-    ("CMMVA, batch 500", mnist_cmmva, (28, 28), 30_000, 2, {"batch_size": 500}),
-    ("CMMVA, default batch", mnist_cmmva, (28, 28), 30_000, 2, {}),
+    ("CMMVA, batch 500", mnist_cmmva, (28, 28), 24_000, 2, {"batch_size": 500}),
+    ("CMMVA, default batch", mnist_cmmva, (28, 28), 24_000, 2, {}),
     ("CMMVA on 40×56×3, batch 256", mnist_cmmva, (40, 56, 3), 5120, 2, {"batch_size": 256}),
     ("MMVA", mnist_mmva, (28, 28), 50_000, 5, {"pretrain_epochs": 0, "validation_size": 0}),
     ("SVHN", svhn_cmmva, (32, 32, 3), 5000, 2, {"pretrain_epochs": 0}),
@@ -35,6 +35,7 @@ def rows() -> Iterator[Row]:
             flags = {"dataset": path, "workdir": folder, "epochs": epochs, **changes}
             ours, seconds = run_command(module.__name__, flags)
             settings = replace(module.EXPERIMENT.fast, **changes)
+            settings = replace(settings, feature_dropout=settings.classifier_dropout)  # As costly.
             net = settings.vae(load_dataset(Selection(str(path)))).architecture
         options = net, settings.normalize_contrast, settings.binarize, settings.batch_size
         peers = {"PyTorch": isolated(_torch_rate, *options, environment=TORCH_ENVIRONMENT)}

@@ -13,14 +13,15 @@ from mmgen.sweep.experiment import Experiment
 EXPERIMENT = Experiment(
     name="mnist_cmmva",
     fast=MaxMarginSettings(
-        epochs=30,
+        epochs=24,
         learning_rate=1.5e-3,
         optimizer="muon",
         shrinkage=0.05,
-        dropout=0.5,
-        feature_dropout=0.25,
-        smoothing=0.8,
-        C_start=0.03,
+        dropout=0.25,
+        feature_dropout=0.0,
+        classifier_dropout=0.5,
+        smoothing=0.6,
+        C_start=0.2,
     ),
     paper=MaxMarginSettings(
         epochs=600,
@@ -29,6 +30,7 @@ EXPERIMENT = Experiment(
         schedule="paper_mnist",
         initializer="glorot",
         weight_decay=None,
+        prior_variance=None,
     ),
     summaries=(partial(trade_off, "elbo"), partial(side_by_side, "samples", 4)),
 )

@@ -1,5 +1,7 @@
 """CMMVA's encoder and the hinge alone, with no generative part."""
 
+from dataclasses import replace
+
 from experiments import mnist_cmmva
 from mmgen.cli.training import main
 from mmgen.recipes.networks import CnnSettings
@@ -7,7 +9,7 @@ from mmgen.sweep.experiment import Experiment
 
 EXPERIMENT = Experiment(
     name="mnist_cnn",
-    fast=CnnSettings.like(mnist_cmmva.EXPERIMENT.fast),
+    fast=replace(CnnSettings.like(mnist_cmmva.EXPERIMENT.fast), feature_dropout=0.5),
     paper=CnnSettings.like(mnist_cmmva.EXPERIMENT.paper),
 )
 

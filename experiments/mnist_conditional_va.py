@@ -9,8 +9,15 @@ from mmgen.sweep.experiment import Experiment
 
 EXPERIMENT = Experiment(
     name="mnist_conditional_va",
-    fast=replace(ConditionalVaSettings.like(mnist_mmva.FAST), learning_rate=3e-3),
-    paper=replace(ConditionalVaSettings.like(mnist_mmva.PAPER), learning_rate=3e-4),
+    fast=replace(
+        ConditionalVaSettings.like(mnist_mmva.FAST),
+        C=1.0,
+        epochs=40,
+        learning_rate=3e-3,
+        pretrain_epochs=100,
+        input_noise=0.0,
+    ),
+    paper=replace(ConditionalVaSettings.like(mnist_mmva.PAPER), C=1.0, learning_rate=3e-4),
 )
 
 if __name__ == "__main__":

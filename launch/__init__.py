@@ -1,1 +1,1 @@
-"""Puts a sweep on local devices, Slurm or TPU hosts."""
+"""The package name is reserved for cluster launchers, of which there are none yet."""

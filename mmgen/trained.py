@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Shaped
 from numpy.typing import ArrayLike
 
 from mmgen.data.dataset import ClassName
-from mmgen.data.preprocessing import ContrastNormalized
+from mmgen.data.preprocessing import OVERSHOOT, ContrastNormalized
 from mmgen.errors import UserError
 from mmgen.protocol import Keys, Params
 from mmgen.store.description import Description
@@ -124,8 +124,7 @@ class TrainedModel:
     def _pixels(self, x: ArrayLike) -> np.ndarray:
         x, white = self._shaped(x), self.description.preprocessing.white
         low, high = _extent(x)
-        looks_rescaled = white > 1 and high <= 1 and np.any((x > 0) & (x < 1))
-        if low < 0 or high > white or looks_rescaled:
+        if low < 0 or high > white * OVERSHOOT or (white > 1 and 0 < high <= OVERSHOOT):
             raise UserError(
                 f"This model was trained on pixels from 0 to {white}, but these run from "
                 f"{low:g} to {high:g}. Scale them to match."
@@ -134,7 +133,8 @@ class TrainedModel:
 
     def _normalized(self, x: ArrayLike) -> np.ndarray:
         x = self._shaped(x)
-        if np.abs(_extent(x)).max() > _NORMALIZED_LIMIT:
+        low, high = _extent(x)
+        if max(-low, high) > _NORMALIZED_LIMIT or low == 0 < high:
             raise UserError(
                 "This model's contrast normalisation cannot be undone, so it imputes normalised "
                 "images. Mark the missing values in model.preprocess(images)."

@@ -68,6 +68,7 @@ def test_any_length_and_any_usual_layout_give_the_same_scores(model, x):
     [
         (lambda x: x[0], r"x\[None\]"),
         (lambda x: x / 255, "trained on pixels from 0 to 255"),
+        (lambda x: x > 127, "trained on pixels from 0 to 255"),
         (lambda x: x - 1.0, "trained on pixels from 0 to 255"),
     ],
 )

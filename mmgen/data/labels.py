@@ -31,6 +31,11 @@ def _inputs(origin: Path, x: np.ndarray) -> np.ndarray:
             f"The examples in {origin} are {x.dtype} of shape {x.shape}. They must be numbers, as "
             "[examples, values] or [examples, height, width] with or without channels last."
         )
+    if x.ndim == 4 and x.shape[1] in (1, 3) and x.shape[-1] > 4:
+        raise UserError(
+            f"The examples in {origin} have shape {x.shape}, which looks like channels first. "
+            "Put the channels last, with x.transpose(0, 2, 3, 1)."
+        )
     if x.dtype.kind == "f" and not np.isfinite(x).all():
         raise UserError(f"The examples in {origin} hold NaN or infinity. Remove those examples.")
     # JAX would narrow 64-bit values anyway, and integers by wrapping round.

@@ -15,6 +15,8 @@ from mmgen.errors import UserError
 Stored = Shaped[Array, "batch *shape"]
 Inputs = Float[Array, "batch *shape"]
 
+OVERSHOOT = 1.001  # Resizing in floating point leaves white a little above its level.
+
 _WHITES = (1, 255, 65535)
 _DITHER = 0.01
 _LOGIT_LIMIT = 10.0
@@ -89,7 +91,9 @@ def white_level(data: Dataset) -> int:
     """The value of white: 1, 255 or 65535, whichever is the first to cover the training pixels."""
     splits = [split.x for split in (data.train, data.validation, data.test) if split.x.size]
     lows, highs = [x.min() for x in splits], [x.max() for x in splits]
-    whites = {next((white for white in _WHITES if high <= white), None) for high in highs}
+    whites = {
+        next((white for white in _WHITES if high <= white * OVERSHOOT), None) for high in highs
+    }
     white = whites.pop()
     if min(lows) < 0 or white is None:
         raise UserError(
@@ -100,6 +104,11 @@ def white_level(data: Dataset) -> int:
         raise UserError(
             f"The data's splits are on different scales, with greatest values "
             f"{' and '.join(f'{high:g}' for high in highs)}. Scale them alike."
+        )
+    if max(highs) < white / 4:
+        raise UserError(
+            f"The data's greatest value is {max(highs):g}, so it is unclear what white is. "
+            "Scale the pixels so that white is 1 or 255."
         )
     return white
 

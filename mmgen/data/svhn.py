@@ -39,6 +39,8 @@ def _read(folder: Path, name: str) -> Split:
         x, y = content["X"], content["y"].ravel()
         if x.dtype != np.uint8 or x.shape != (32, 32, 3, len(y)) or not np.isin(y, range(11)).all():
             raise ValueError("X must be 32×32×3×N bytes, and y must be N labels from 1 to 10")
+    except NotImplementedError as error:
+        raise UserError(f"{path} is in MATLAB's v7.3 format. Save it with -v7.") from error
     except (matlab.MatReadError, ValueError, LookupError, TypeError, OSError, zlib.error) as error:
         raise UserError(f"{path} is damaged: {error}. Replace it with a good copy.") from error
     return Split(np.moveaxis(x, -1, 0), y.astype(np.int32) % 10)  # Digit 0 is stored as 10.

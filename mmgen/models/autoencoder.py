@@ -16,6 +16,8 @@ Flat = Float[Array, "batch inputs"]
 Code = Float[Array, "batch code"]
 Objective = tuple[Float[Array, " batch"], Metrics]
 
+_MAX_COVARIANCE_SIDE = 4096
+
 
 @dataclass(frozen=True)
 class Autoencoder:
@@ -125,9 +127,17 @@ def _principal_layers(
     ):
         x = maxent.activation(x, data_range) if layers else x
         spread = x - x.mean(0) if layers else pre_activation(x, data_range)
-        components = jnp.linalg.eigh(spread.T @ spread)[1][:, -size:]
+        components = _top_components(spread, size)
         weights = components @ jax.random.orthogonal(layer_key, size)
         weights /= jnp.sqrt(jnp.var(x @ weights, axis=0).mean() + 1e-12)
         layers.append(maxent.Layer(weights, -x.mean(0) @ weights, data_range))
         x = x @ weights + layers[-1].bias
     return layers
+
+
+def _top_components(x: Flat, count: int) -> Float[Array, "inputs count"]:
+    if x.shape[1] <= _MAX_COVARIANCE_SIDE or len(x) < count:
+        return jnp.linalg.eigh(x.T @ x)[1][:, -count:]
+    # For large images, the examples' Gram matrix is the smaller one.
+    components = x.T @ jnp.linalg.eigh(x @ x.T)[1][:, -count:]
+    return components / jnp.linalg.norm(components, axis=0)

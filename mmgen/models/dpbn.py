@@ -44,7 +44,7 @@ class Dpbn(Autoencoder):
             # The solver skips a NaN code, so the second attempt works on the failures alone.
             return jnp.where(converged[:, None], jnp.nan, pending), (decoded, converged)
 
-        _, (decoded, converged) = lax.scan(attempt, code, jnp.array([0, _FALLBACK_EPSILON]))
+        decoded, converged = lax.scan(attempt, code, jnp.array([0, _FALLBACK_EPSILON]))[1]
         return jnp.where(converged[0, :, None], decoded[0], decoded[1]), converged[0]
 
 

@@ -14,6 +14,7 @@ from mmgen.losses.gaussian import Estimator
 from mmgen.models import classifier
 from mmgen.models.observations import Inputs, Likelihood, Outputs
 from mmgen.nets.architecture import Architecture
+from mmgen.nets.elementwise import dropout
 from mmgen.nets.modules import INITIALIZERS, Decoder, Encoder, Posterior, apply
 from mmgen.protocol import Batch, Keys, Metrics, Params, split_keys
 
@@ -35,6 +36,7 @@ class MaxMarginVae:
             q(z|x), or the average of `num_samples` "samples". Predictions on "samples" use the
             mean, which that average estimates.
         binarize: Whether training draws binary pixels afresh for each batch.
+        classifier_dropout: The rate on the classifier's input alone, which spares q(z|x) the noise.
     """
 
     architecture: Architecture
@@ -46,6 +48,7 @@ class MaxMarginVae:
     analytic_kl: bool = True
     binarize: bool = False
     initializer: str = "he"
+    classifier_dropout: float = 0.0
 
     @property
     def cpu_batch(self) -> int:
@@ -71,7 +74,7 @@ class MaxMarginVae:
     def loss(
         self, params: Params, batch: Batch, keys: Keys, hyper: classifier.Hyper
     ) -> tuple[Float[Array, " batch"], Metrics]:
-        pixel_keys, dropout_keys, latent_keys = split_keys(keys, 3)
+        pixel_keys, dropout_keys, latent_keys, classifier_keys = split_keys(keys, 4)
         x = _binarized(pixel_keys, batch.x) if self.binarize else batch.x
         q = self.encode(params, x, dropout_keys)
         elbo = losses.elbo(
@@ -83,7 +86,9 @@ class MaxMarginVae:
             estimator=self.estimator,
             analytic_kl=self.analytic_kl,
         )
-        scores = classifier.scores(params, q.features)
+        scores = classifier.scores(
+            params, dropout(classifier_keys, q.features, self.classifier_dropout)
+        )
         if self.feature_source == "samples":
             hinge = losses.sampled_hinge_loss(
                 latent_keys,

@@ -19,7 +19,7 @@ class Rbm(TiedAutoencoder):
 
     The loss is a surrogate whose gradient is the update: the free energy of the data less that of
     its reconstruction. The top layer's hidden units are linear. The reconstruction's scale and bias
-    follow the squared error.
+    follow the likelihood of the visible units given the hidden ones.
     """
 
     trained_layer: int = 0
@@ -37,7 +37,8 @@ class Rbm(TiedAutoencoder):
 
         hidden = maxent.activation(maxent.encode(visible, [layers[index]]), hidden_range)
         frozen_encoder = params | {"encoder": lax.stop_gradient(params["encoder"])}
-        echo = self.decode_layer(frozen_encoder, index, lax.stop_gradient(hidden))
+        a = self.transposed(frozen_encoder, index, lax.stop_gradient(hidden))
+        echo = maxent.activation(a, self.ranges[index])
         divergence = free_energy(visible) - free_energy(lax.stop_gradient(echo))
-        loss = divergence + jnp.sum((echo - visible) ** 2, axis=-1)
+        loss = divergence + jnp.sum(maxent.log_partition(a, self.ranges[index]) - a * visible, -1)
         return loss, {"layer_mse": mean_squared_error(echo, visible)}

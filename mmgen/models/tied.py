@@ -32,10 +32,9 @@ class TiedAutoencoder(Autoencoder):
 
     def decode(self, params: Params, code: Code) -> Flat:
         for index in reversed(range(len(self.sizes))):
-            code = self.decode_layer(params, index, code)
+            code = maxent.activation(self.transposed(params, index, code), self.ranges[index])
         return code
 
-    def decode_layer(self, params: Params, index: int, y: Array) -> Array:
+    def transposed(self, params: Params, index: int, y: Array) -> Array:
         layer, own = self.layers(params)[index], params["decoder"][f"{index}"]
-        a = jnp.exp(own["log_scale"]) * y @ layer.weights.T + own["bias"]
-        return maxent.activation(a, layer.data_range)
+        return jnp.exp(own["log_scale"]) * y @ layer.weights.T + own["bias"]

@@ -51,6 +51,8 @@ def dropout(
     at least 4 at any rate.
     """
     dropped = min(round(rate * 256), 255)
+    if not dropped:
+        return x
     bits = next(bits for bits in (1, 2, 4, 8) if dropped % 2 ** (8 - bits) == 0)
     *image, _, channels = x.shape
     shape = (*image, math.ceil(channels * bits / 32))

@@ -73,7 +73,7 @@ class Encoder(nn.Module):
         hidden = []
         for index, layer in enumerate(net.encoder):
             x = _ACTIVATIONS[net.activation](Linear(layer, self.kernel_init, name=f"{index}")(x))
-            if keys is not None and layer.dropout:
+            if keys is not None:
                 x = dropout(fold_keys(keys, index), x, layer.dropout)
             hidden.append(x)
         features = jnp.hstack([flatten(x) for x in hidden[-net.feature_layers :]])

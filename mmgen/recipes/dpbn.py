@@ -44,7 +44,7 @@ _MODELS = {
     "pbn": _Kind(Pbn, 10, 750, 0.01),
     "aec": _Kind(TiedAutoencoder, 100, 6000, 0.02, _DECAYS),
     "vae": _Kind(UntiedVae, 100, 6000, 0.02, _DECAYS),
-    "rbm": _Kind(Rbm, 50, 6000, 0.002),
+    "rbm": _Kind(Rbm, 25, 6000, 0.01),
 }
 _RANGES = ("real", "positive", "unit")
 _DEEP_EXAMPLES_PER_CLASS = 500

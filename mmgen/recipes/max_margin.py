@@ -44,6 +44,11 @@ class MaxMarginSettings(CnnSettings):
         traced=True,
         bounds=(1e-9, 1),
     )
+    classifier_dropout: float = setting(
+        0.0,
+        "The rate on the hidden features or E[z] as the classifier reads them.",
+        bounds=(0, 0.99),
+    )
     latents: int = setting(50, "The size of z.", bounds=(1, 2**16))
     binarize: bool = setting(False, "Draw binary pixels afresh for each batch.")
     features: str = setting(
@@ -105,6 +110,7 @@ class MaxMarginSettings(CnnSettings):
             analytic_kl=self.analytic_kl,
             binarize=self.binarize,
             initializer=self.initializer,
+            classifier_dropout=self.classifier_dropout,
         )
 
     def pretraining(self, data: Dataset) -> tuple[Stage, ...]:
@@ -126,8 +132,8 @@ class MaxMarginSettings(CnnSettings):
 
     def hyper(self, done: Float[Array, ""], num_examples: int) -> Hyper:
         hyper = CnnSettings.hyper(self, done, num_examples)
-        # Scores that a CNN has already separated cannot collapse, and need no smoothing.
-        is_warm = self.pretrain == "cnn" and self.pretrain_epochs and self.features == "hidden"
+        # Only a cold start collapses, so features that are already trained get the exact hinge.
+        is_warm = (self.pretrain_epochs or self.init_from) and self.features == "hidden"
         C = self.C * self.C_start**hyper.temperature
         return hyper._replace(C=C, temperature=0.0 if is_warm else hyper.temperature)
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 import optax
@@ -28,7 +28,7 @@ _DROPOUT_BOUNDS = (0, 0.99)
 class CnnSettings(Settings):
     """An encoder trained on the hinge. The generative models add to these."""
 
-    C: float = setting(1000.0, "The weight of the hinge.", traced=True)
+    C: float = setting(1000.0, "The weight of the hinge.", traced=True, bounds=(1e-9, 1e9))
     margin: float = setting(1.0, "The cost of a wrong class.", traced=True)
     smoothing: float = setting(
         0.3,
@@ -37,8 +37,12 @@ class CnnSettings(Settings):
         traced=True,
         bounds=(0, 1),
     )
-    prior_variance: float = setting(
-        1.0, "Of the Gaussian prior on the classifier's weights.", traced=True, bounds=(1e-9, 1e9)
+    prior_variance: float | None = setting(
+        1.0,
+        "Of the Gaussian prior on the classifier's weights. Unset, it is the paper's: 1 for the "
+        "MLP and 1/C otherwise.",
+        traced=True,
+        bounds=(1e-9, 1e9),
     )
     weight_decay: float | None = setting(
         0.0,
@@ -56,10 +60,15 @@ class CnnSettings(Settings):
     normalize_contrast: bool = setting(False, "Use global and local contrast normalisation.")
 
     def resolved(self, data: Dataset) -> Sequence[Self]:
-        if self.weight_decay is not None:
-            return [self]
         strength = 1.0 if self.network == "mlp" else self.C
-        return [dataclasses.replace(self, weight_decay=strength / len(data.train.y))]
+        papers = {
+            "weight_decay": strength / len(data.train.y),
+            "prior_variance": 1 / (strength or 1),
+        }
+        unset: dict[str, Any] = {
+            name: v for name, v in papers.items() if getattr(self, name) is None
+        }
+        return [dataclasses.replace(self, **unset)]
 
     def plan(self, data: Dataset) -> Plan:
         model = Cnn(self.architecture(data), len(data.classes), self.initializer)
@@ -81,8 +90,9 @@ class CnnSettings(Settings):
 
     def hyper(self, done: Float[Array, ""], num_examples: int) -> Hyper:
         temperature = jnp.where(done < self.smoothing, 1 - done / self.smoothing, 0)
+        variance = 1.0 if self.prior_variance is None else self.prior_variance
         decay = 0.0 if self.weight_decay is None else self.weight_decay
-        return Hyper(self.C, self.margin, temperature, self.prior_variance, decay, num_examples)
+        return Hyper(self.C, self.margin, temperature, variance, decay, num_examples)
 
     def update_rule(self, steps: int) -> optax.GradientTransformation:
         rate = optimizers.schedule(self.schedule, self.learning_rate, steps)

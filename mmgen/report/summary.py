@@ -49,4 +49,4 @@ def _spread(name: str, values: list[float]) -> str:
     if len(values) < 2:
         return "".join(format_metric(name, value) for value in values)
     mean, deviation = statistics.fmean(values), statistics.stdev(values)
-    return f"{format_metric(name, mean)} ± {format_metric(name, float(f'{deviation:.2g}'))}"
+    return f"{format_metric(name, mean)} ± {format_metric(name, deviation)}"

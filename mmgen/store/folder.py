@@ -37,12 +37,13 @@ class RunFolder:
 
     @classmethod
     def find_all(cls, path: Path) -> list["RunFolder"]:
-        """The run at `path`, or the runs of the workdir there."""
+        """The run at `path`, or the runs of the workdir there: those that are done, if any are."""
         path = path.expanduser()
         configs = [*path.glob("config.json")] or sorted(path.glob("*/config.json"))
         if not configs:
             raise UserError(f"{path} holds no run. Name a folder that has a config.json.")
-        return [cls(config.parent) for config in configs]
+        folders = [cls(config.parent) for config in configs]
+        return [folder for folder in folders if folder.is_done] or folders
 
     @classmethod
     def find(cls, path: Path) -> "RunFolder":

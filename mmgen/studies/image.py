@@ -49,13 +49,15 @@ def run(settings: ImageSettings) -> str:
     panels, rows = [("original", pictures.grid(image[None], 1, cell_pixels=384))], []
     for data_range, prior in PRIORS.items():
         rebuilt, solution = maxent.reconstruct(x @ weights, weights, data_range)
+        if not solution.converged.all():
+            raise UserError(f"The solve failed under the {prior} prior. Try fewer --frequencies.")
         pixels = (np.asarray(rebuilt).T.reshape(image.shape) - _MARGIN) / (1 - 2 * _MARGIN)
         own = {"data_range": data_range, "size": settings.size, "frequencies": settings.frequencies}
         folder = RunFolder.named(workdir, data_range, own | {"data": fingerprint([image])})
         mse = float(np.mean((pixels - image) ** 2))
         picture = pictures.grid(pixels[None], 1, cell_pixels=384)
         panels.append((f"{prior} prior, MSE {mse:.5f}", picture))
-        outcome = {"status": "done" if solution.converged.all() else "failed", "test_mse": mse}
+        outcome = {"status": "done", "test_mse": mse}
         with folder.claimed():
             folder.write_config(None, settings=own, data_fingerprint=fingerprint([image]))
             picture.save(folder.path / "reconstruction.png")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -65,7 +66,10 @@ class Run(NamedTuple):
         self.folder.write_weights(params)
         self.folder.figures.mkdir(exist_ok=True)
         for draw in self.experiment.figures:
-            draw(self.folder, TrainedModel(plan.description, params), plan.data)
+            try:
+                draw(self.folder, TrainedModel(plan.description, params), plan.data)
+            except ValueError as error:  # A figure that cannot be drawn must not cost the result.
+                warnings.warn(f"Left out a figure of {self.folder.path}: {error}", stacklevel=1)
         return self._write_result(status="done", **metrics)
 
     def fail(self, failure: str) -> None:

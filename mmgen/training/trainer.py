@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -47,7 +47,6 @@ class Trainer:
     ) -> None:
         self.stage, self.stage_index, self.examples = stage, stage_index, len(x)
         self.steps, self.steps_per_epoch = stage.steps(len(x)), stage.steps_per_epoch(len(x))
-        self._step = Step(stage, stage_index, len(x), preprocess)
         self._x, self._y = x, y
         self._batch_size = min(stage.batch_size, len(x))
         self._layout = devices.batch_layout(self._batch_size, stage.model.cpu_batch)
@@ -56,8 +55,11 @@ class Trainer:
         if self._resident is None:
             affordable = _STREAMED_BYTES_PER_CALL // (self._batch_size * x[0].nbytes)
             self._capacity = int(np.clip(affordable, 1, _MAX_STEPS_PER_CALL))
-        self._init = jax.jit(self._init_members)
-        self._advance = devices.over_devices(self._take_steps, (None, None, None, 2, 0, None), None)
+        step = Step(stage, stage_index, len(x), preprocess)
+        self._init = jax.jit(partial(_init_members, step))
+        self._advance = devices.over_devices(
+            partial(_take_steps, step), (None, None, None, 2, 0, None), None
+        )
 
     def init(self, settings: Any, previous: Params) -> State:
         return self._init(settings, previous, self._sample())
@@ -92,27 +94,6 @@ class Trainer:
                 state = state._replace(sums=devices.replicate(zeros))
             yield Progress(step, state, is_finite, metrics)
 
-    def _init_members(self, settings: Any, previous: Params, sample: Examples) -> State:
-        return devices.over_members(lambda s, p: self._step.init(s, p, sample))(settings, previous)
-
-    def _take_steps(
-        self,
-        state: State,
-        settings: Any,
-        examples: Examples,
-        indices: Int[Array, "members capacity micro_batches size"],
-        positions: Int[Array, "micro_batches size"],
-        count: Int[Array, ""],
-    ) -> tuple[State, Bool[Array, " members"]]:
-        def member(state: State, settings: Any, indices: Array) -> tuple[State, Array]:
-            def step(i: Array, state: State) -> State:
-                return self._step(state, settings, examples, indices[i], positions)
-
-            state = lax.fori_loop(0, count, step, state)
-            return state, jnp.stack([jnp.isfinite(a).all() for a in jax.tree.leaves(state)]).all()
-
-        return devices.over_members(member)(state, settings, indices)
-
     def _feed(self, seeds: np.ndarray, first: int, count: int) -> tuple[Any, np.ndarray]:
         """The examples for one call, and each step's indices into them."""
         indices = np.full((len(seeds), self._capacity, math.prod(self._layout)), PADDING, np.int32)
@@ -133,6 +114,29 @@ class Trainer:
     def _sample(self) -> tuple[np.ndarray, np.ndarray]:
         rows = _shuffled(len(self._x), 0, 0, 0)[:_INIT_EXAMPLES]
         return self._x[rows], self._y[rows]
+
+
+def _init_members(step: Step, settings: Any, previous: Params, sample: Examples) -> State:
+    return devices.over_members(lambda s, p: step.init(s, p, sample))(settings, previous)
+
+
+def _take_steps(
+    step: Step,
+    state: State,
+    settings: Any,
+    examples: Examples,
+    indices: Int[Array, "members capacity micro_batches size"],
+    positions: Int[Array, "micro_batches size"],
+    count: Int[Array, ""],
+) -> tuple[State, Bool[Array, " members"]]:
+    def member(state: State, settings: Any, indices: Array) -> tuple[State, Array]:
+        def advance(i: Array, state: State) -> State:
+            return step(state, settings, examples, indices[i], positions)
+
+        state = lax.fori_loop(0, count, advance, state)
+        return state, jnp.stack([jnp.isfinite(a).all() for a in jax.tree.leaves(state)]).all()
+
+    return devices.over_members(member)(state, settings, indices)
 
 
 @lru_cache(maxsize=16)

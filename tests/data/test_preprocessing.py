@@ -22,9 +22,11 @@ def test_pixels_in_any_usual_scale_become_the_same_inputs(x):
     np.testing.assert_allclose(pixels.invert(pixels(x)), x, 1e-6)
 
 
-@pytest.mark.parametrize("data", [dataset(BYTES / 128 - 1), dataset(BYTES, BYTES / 255)])
+@pytest.mark.parametrize(
+    "data", [dataset(BYTES / 128 - 1), dataset(BYTES, BYTES / 255), dataset(BYTES / 240)]
+)
 def test_values_that_are_not_pixels_on_one_scale_are_refused(data):
-    with pytest.raises(UserError, match="Scale them"):
+    with pytest.raises(UserError, match="Scale the"):
         white_level(data)
 
 

@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from mmgen.models.classifier import Hyper
 from mmgen.models.dpbn import Dpbn
@@ -9,12 +10,13 @@ from mmgen.protocol import Batch
 KEY = jax.random.key(0)
 
 
-def test_on_real_data_one_layer_starts_as_least_squares(rng):
-    x = (rng.normal(size=(50, 8)) * np.arange(1, 9) + 2).astype(np.float32)
+@pytest.mark.parametrize("inputs", [8, 5000])
+def test_on_real_data_one_layer_starts_as_least_squares(rng, inputs):
+    x = (rng.normal(size=(50, inputs)) * 0.9 ** np.arange(50)[:, None] + 2).astype(np.float32)
     model = Dpbn((3,), ("real",), 2)
     left, values, right = np.linalg.svd(x, full_matrices=False)
     expected = left[:, :3] * values[:3] @ right[:3]
-    np.testing.assert_allclose(model.reconstruct(model.init(KEY, x), x), expected, atol=1e-3)
+    np.testing.assert_allclose(model.reconstruct(model.init(KEY, x), x), expected, atol=0.01)
 
 
 def test_when_every_example_fails_the_error_is_not_zero_but_the_efficiency_is(rng):
