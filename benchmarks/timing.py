@@ -24,7 +24,7 @@ def rate(work: Callable[[], Any], examples: int, seconds: float = 2.0) -> float:
     """Examples per second in the median call, after one that warms up and compiles."""
     work()
     durations: list[float] = []
-    while sum(durations) < seconds or len(durations) < 3:
+    while sum(durations) < seconds or len(durations) < 2:
         started = time.perf_counter()
         work()
         durations.append(time.perf_counter() - started)

@@ -73,7 +73,7 @@ def training_rate(net: Architecture, is_gaussian: bool, binarize: bool, batch_si
         vae.loss((torch.rand_like(x) < x).float() if binarize else x, y).backward()
         optimizer.step()
 
-    return rate(step, batch_size, seconds=4)
+    return rate(step, batch_size, seconds=3)
 
 
 def imputation_rate(net: Architecture, batch_sizes: Sequence[int], method: str) -> float:

@@ -12,6 +12,7 @@ from mmgen.models.classifier import Hyper
 from mmgen.protocol import Keys, Metrics, Params
 
 _FALLBACK_EPSILON = 1e-3
+_BARRIER = 0.05
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,12 @@ class Dpbn(Autoencoder):
         """A failed example has no gradient, but its error still counts."""
         decoded, converged = maxent.decode(code, self.layers(params), epsilon=hyper.epsilon)
         metrics = _metrics(decoded, converged, x)
-        return x.shape[1] * metrics["mse"], metrics
+        loss = x.shape[1] * metrics["mse"]
+        if self.ranges[0] == "unit" and len(self.sizes) > 1:
+            # Sharp images pull the z that is handed down to the edge of what has a root, and some
+            # unseen examples then fall over it. This barrier keeps a margin.
+            loss += _BARRIER * jnp.mean(1 / (decoded * (1 - decoded) + 1e-3), axis=-1)
+        return loss, metrics
 
     def measure(self, params: Params, x: Flat, code: Code) -> Metrics:
         return _metrics(*self._decode_exactly(params, code), x)
