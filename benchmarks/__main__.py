@@ -2,12 +2,18 @@
 
 import argparse
 import sys
+from functools import partial
 
 from benchmarks import imputation, solve, training
 from benchmarks.timing import Row
 from mmgen.report.tables import markdown_table
 
-GROUPS = {"training": training.rows, "solve": solve.rows, "imputation": imputation.rows}
+GROUPS = {
+    "cmmva": partial(training.rows, training.CMMVA),
+    "training": partial(training.rows, training.OTHERS),
+    "solve": solve.rows,
+    "imputation": imputation.rows,
+}
 
 
 def cells(row: Row) -> list[str]:

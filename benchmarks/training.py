@@ -19,17 +19,21 @@ from mmgen.data.sources import load_dataset
 from mmgen.data.splits import Selection
 
 # Name, experiment, image shape, examples, epochs, and the settings that differ from the default.
-CASES: list[tuple[str, Any, tuple[int, ...], int, int, dict[str, Any]]] = [
-    ("CMMVA, batch 500", mnist_cmmva, (28, 28), 20_000, 2, {"batch_size": 500}),
-    ("CMMVA, default batch", mnist_cmmva, (28, 28), 20_000, 2, {}),
+Case = tuple[str, Any, tuple[int, ...], int, int, dict[str, Any]]
+
+CMMVA: list[Case] = [
+    ("CMMVA, batch 500", mnist_cmmva, (28, 28), 60_000, 2, {"batch_size": 500}),
+    ("CMMVA, default batch", mnist_cmmva, (28, 28), 60_000, 2, {}),
+]
+OTHERS: list[Case] = [
     ("CMMVA on 40×56×3, batch 256", mnist_cmmva, (40, 56, 3), 2560, 2, {"batch_size": 256}),
     ("MMVA", mnist_mmva, (28, 28), 50_000, 3, {"pretrain_epochs": 0, "validation_size": 0}),
     ("SVHN", svhn_cmmva, (32, 32, 3), 3000, 2, {"pretrain_epochs": 0}),
 ]
 
 
-def rows() -> Iterator[Row]:
-    for name, module, shape, examples, epochs, changes in CASES:
+def rows(cases: list[Case]) -> Iterator[Row]:
+    for name, module, shape, examples, epochs, changes in cases:
         with tempfile.TemporaryDirectory() as folder:
             path = write_images(Path(folder), shape, examples)
             flags = {"dataset": path, "workdir": folder, "epochs": epochs, **changes}

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -35,10 +36,8 @@ class MetricsLog:
 
     def _write_events(self, records: list[Record]) -> None:
         if self._events is None:
-            from tensorboardX import SummaryWriter  # Slow to import.
-
             shutil.rmtree(self._folder / "tensorboard", ignore_errors=True)
-            self._events = SummaryWriter(str(self._folder / "tensorboard"))
+            self._events = _summary_writer(self._folder / "tensorboard")
         for record in records:
             for name in record.keys() - set(COORDINATES):
                 self._events.add_scalar(f"{record['stage']}/{name}", record[name], record["step"])
@@ -48,3 +47,15 @@ class MetricsLog:
 def read(folder: Path) -> list[Record]:
     path = folder / "metrics.jsonl"
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def _summary_writer(folder: Path) -> Any:
+    # tensorboardX imports PyTorch if it can, for a type hint, and that stalls training for seconds.
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault("torch", None)
+    try:
+        from tensorboardX import SummaryWriter
+    finally:
+        if modules["torch"] is None:
+            del modules["torch"]
+    return SummaryWriter(str(folder))
