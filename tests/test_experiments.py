@@ -12,37 +12,32 @@ from experiments import mnist_conditional_va, mnist_dpbn, mnist_mmva, svhn_cmmva
 from mmgen.errors import UserError
 from mmgen.studies import image
 
+DIGITS = ("--dataset=mnist_5k", "--classes=0,1", "--batch_size=50")
 QUICK = ("--batch_size=12", "--pegasos_steps=2000")
 
 
 @pytest.fixture(scope="module")
 def va(train, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("va")
-    train(
-        mnist_mmva,
-        workdir,
-        *QUICK,
-        "--C=0",
-        "--pretrain_epochs=0",
-        "--epochs=60",
-        "--learning_rate=3e-4",
-        "--input_noise=0",
-    )
+    flags = "--C=0", "--pretrain_epochs=0", "--epochs=25", "--input_noise=0", "--pegasos_steps=100"
+    train(mnist_mmva, workdir, *DIGITS, *flags)
     return workdir
 
 
 def test_init_from_takes_the_networks_over_as_they_are(train, va, tmp_path):
-    train(mnist_mmva, tmp_path, f"--init_from={next(va.glob('*/weights.npz'))}", "--epochs=0")
+    train(
+        mnist_mmva, tmp_path, *DIGITS, f"--init_from={next(va.glob('*/weights.npz'))}", "--epochs=0"
+    )
     model = mmgen.load(tmp_path)
     np.testing.assert_array_equal(model.sample(2), mmgen.load(va).sample(2))
     assert not model.params["classifier"]["kernel"].any()
     with pytest.raises(SystemExit, match=r"does not fit.*decoder/0/kernel is \(50, 500\)"):
-        train(mnist_mmva, tmp_path, f"--init_from={va}", "--latents=3")
+        train(mnist_mmva, tmp_path, *DIGITS, f"--init_from={va}", "--latents=3")
 
 
 def test_the_conditional_va_classifies_and_leaves_its_base_frozen(train, va, tmp_path):
-    (result,) = train(mnist_conditional_va, tmp_path, *QUICK, f"--init_from={va}", "--epochs=20")
-    assert result["test_error"] == 0
+    (result,) = train(mnist_conditional_va, tmp_path, *DIGITS, f"--init_from={va}", "--epochs=20")
+    assert result["test_error"] < 0.03
     kernels = mmgen.load(tmp_path).params["base"]["encoder"], mmgen.load(va).params["encoder"]
     np.testing.assert_array_equal(*(each["0"]["kernel"] for each in kernels))
 

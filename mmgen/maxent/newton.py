@@ -20,6 +20,7 @@ Scalars = Float[Array, " batch"]
 
 _SHORTEST_STEP = 2.0**-30
 _SHRINKAGE = 0.8
+_MAX_SLOPE_GROWTH = 6
 
 
 class Problem(NamedTuple):
@@ -66,6 +67,7 @@ class _Iterate(NamedTuple):
     direction: Vectors
     residual: Scalars
     least_size: Scalars
+    peak_slope: Scalars
     steps: Int[Array, " batch"]
 
 
@@ -100,6 +102,10 @@ def solve(
         gradient, residual, slopes = problem.at(h, z)
         size = _dot(gradient, gradient)
         is_better = (_dot(gradient, last.direction) <= 0) | (size < _SHRINKAGE * last.least_size)
+        peak_slope = last.peak_slope
+        if problem.data_range == "positive_exponential":  # A step right up to a = 1 ruins J.
+            peak_slope = slopes.max(0)
+            is_better &= peak_slope <= _MAX_SLOPE_GROWTH * last.peak_slope
         accepted = (length > 0) & jnp.isfinite(residual) & is_better
         goes_on = accepted & (residual > tol) & (last.steps + 1 < max_steps)
 
@@ -115,7 +121,9 @@ def solve(
         direction = _where(is_downhill, direction, jnp.zeros_like(direction))
 
         least_size = jnp.minimum(size, last.least_size)
-        new = _Iterate(h, gradient, newton, direction, residual, least_size, last.steps + 1)
+        new = _Iterate(
+            h, gradient, newton, direction, residual, least_size, peak_slope, last.steps + 1
+        )
         length = jnp.where(accepted, goes_on, jnp.where(length > _SHORTEST_STEP, length / 2, 0))
         return _State(
             jax.tree.map(partial(_where, accepted), new, last), length, factors, ~refactors
@@ -123,7 +131,9 @@ def solve(
 
     # The start is tried as a step from zero, so one outside the domain is drawn back into it.
     zeros, unknown = jnp.zeros_like(z), jnp.full_like(z[:, 0], jnp.inf)
-    origin = _Iterate(zeros, zeros, zeros, start, unknown, unknown, jnp.full_like(unknown, -1, int))
+    origin = _Iterate(
+        zeros, zeros, zeros, start, unknown, unknown, unknown, jnp.full_like(unknown, -1, int)
+    )
     state = _State(
         origin, is_wanted.astype(z.dtype), zeros[:, None] * zeros[..., None], jnp.array(True)
     )

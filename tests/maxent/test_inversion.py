@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from jax.sharding import PartitionSpec
 from jax.test_util import check_grads
@@ -45,6 +45,7 @@ def test_the_exponential_prior_gives_burgs_maximum_entropy(rng, float64):
 
 @pytest.mark.parametrize("data_range", maxent.DATA_RANGES)
 @given(seed=st.integers(0, 10**6), log_scale=st.integers(-6, 6), log_condition=st.integers(0, 4))
+@example(seed=1859, log_scale=0, log_condition=0)
 def test_converges_whatever_the_scale_and_correlation(data_range, seed, log_scale, log_condition):
     rng = np.random.default_rng(seed)
     left = np.linalg.qr(rng.normal(size=(100, 5)) + rng.integers(2))[0]
