@@ -25,6 +25,8 @@ class Declaration(NamedTuple):
         sweeps: Whether commas in its flag separate values to sweep.
         choices: The values allowed, if they can be listed.
         bounds: The least and greatest number allowed.
+        is_late: Came after the first release. At its default it is no part of a run's name, so the
+            commands of that release still find their runs.
     """
 
     help: str
@@ -33,6 +35,7 @@ class Declaration(NamedTuple):
     sweeps: bool = True
     choices: tuple[str, ...] = ()
     bounds: tuple[float, float] = (0, 2**31 - 1)
+    is_late: bool = False
 
 
 def setting(default: T, help: str, **declaration: Any) -> T:
@@ -44,6 +47,16 @@ def setting(default: T, help: str, **declaration: Any) -> T:
 
 def declarations(settings: Any) -> dict[str, Declaration]:
     return {field.name: field.metadata["declaration"] for field in dataclasses.fields(settings)}
+
+
+def identity(settings: Any) -> dict[str, Any]:
+    """The values that name a run."""
+    return {
+        field.name: value
+        for field in dataclasses.fields(settings)
+        for declared, value in [(field.metadata["declaration"], getattr(settings, field.name))]
+        if not declared.is_path and not (declared.is_late and value == field.default)
+    }
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -18,6 +18,7 @@ from mmgen.errors import UserError
 from mmgen.protocol import Keys, Params
 from mmgen.store.description import Description
 from mmgen.store.folder import RunFolder
+from mmgen.training import devices
 from mmgen.training.evaluation import map_examples
 
 Examples = Float[np.ndarray, "examples *shape"]
@@ -98,6 +99,10 @@ class TrainedModel:
         """Whether this kind of model has a method. A CNN, for one, cannot sample."""
         return method == "preprocess" or hasattr(self.description.model, method)
 
+    @cached_property
+    def _placed(self) -> Params:
+        return devices.to_local(self.params)
+
     @property
     def _is_normalized(self) -> bool:
         return isinstance(self.description.preprocessing, ContrastNormalized)
@@ -108,7 +113,7 @@ class TrainedModel:
             raise UserError(f"This model, a {kind}, has no {method}. MMVA and CMMVA have it.")
         # One blank example stands in for none, to give the result its shape.
         rows = x if len(x) else np.zeros((1, *x.shape[1:]), x.dtype)
-        return _compiled(self.description, method, option)(self.params, seed, rows)[: len(x)]
+        return _compiled(self.description, method, option)(self._placed, seed, rows)[: len(x)]
 
     def _shaped(self, x: ArrayLike) -> np.ndarray:
         x, own = np.asarray(x), self.description.example_shape

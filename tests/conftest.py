@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +17,19 @@ settings.register_profile("quick", max_examples=25, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Commands share their compilations with each other, and not with the user's."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_COMPILATION_CACHE_DIR", str(shared / "compiled"))
+        patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+        jax.config.update("jax_compilation_cache_dir", str(shared / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        yield
 
 
 @pytest.fixture
@@ -73,6 +87,22 @@ def start():
             stderr=subprocess.PIPE,
             **options,
         )
+
+    return launch
+
+
+@pytest.fixture(scope="session")
+def start_hosts(start):
+    """Starts one process for each list of flags, as hosts that meet on loopback."""
+
+    def launch(command, *own_flags, devices=2):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        joining = f"--coordinator=127.0.0.1:{port}", f"--num_processes={len(own_flags)}"
+        return [
+            start("-m", *command, *flags, *joining, f"--process_id={index}", devices=devices)
+            for index, flags in enumerate(own_flags)
+        ]
 
     return launch
 

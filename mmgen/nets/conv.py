@@ -13,6 +13,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from mmgen.nets import winograd
+from mmgen.nets.precision import operand_type
 
 Padding = Literal["valid", "same", "full"]
 Images = Float[Array, "height width batch channels"]
@@ -51,14 +52,17 @@ def zeros_per_side(kernel_size: int, padding: Padding) -> int:
 
 
 def _xla_conv(x: Images, kernel: Kernel, padding: int, dilation: int = 1) -> Images:
-    return lax.conv_general_dilated(
-        x,
-        kernel,
+    dtype = operand_type(x)
+    y = lax.conv_general_dilated(
+        x.astype(dtype),
+        kernel.astype(dtype),
         window_strides=(1, 1),
         padding=[(padding, padding + dilation - 1)] * 2,
         lhs_dilation=(dilation, dilation),
         dimension_numbers=("HWNC", "HWIO", "HWNC"),
+        precision=None if dtype == x.dtype else "default",
     )
+    return y.astype(x.dtype)
 
 
 def _conv_by_patches(x: Images, kernel: Kernel, padding: int) -> Images:

@@ -5,7 +5,7 @@ padding are folded into the constant matrices, so no image is ever sliced, padde
 """
 
 import math
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import jax
@@ -20,6 +20,8 @@ MAX_SIZE = 64
 _POINTS = np.array([0, 1, -1, 2, -2, 0.5, -0.5])
 _MAX_TILE = len(_POINTS) - 1
 _KRONECKER_ENTRIES = 40  # Up to here, one product over both axes beats one for each.
+
+_exact = partial(jnp.matmul, precision="highest")  # The transforms cancel too much for bfloat16.
 
 
 class _Transforms(NamedTuple):
@@ -37,7 +39,7 @@ def conv3x3(
     row_points, column_points = len(rows.kernel), len(columns.kernel)
 
     kernel_transform = np.kron(rows.kernel, columns.kernel).astype(kernel.dtype)
-    kernels = (kernel_transform @ kernel.reshape(9, -1)).reshape(
+    kernels = _exact(kernel_transform, kernel.reshape(9, -1)).reshape(
         row_points, 1, column_points, cin, -1
     )
     spectrum = _transform(rows.inputs, columns.inputs, x)
@@ -92,11 +94,11 @@ def _separable(
     x: Float[Array, "height width batch channels"],
 ) -> Float[Array, "p q batch channels"]:
     def along_first(matrix: np.ndarray, x: Array) -> Array:
-        return matrix.astype(x.dtype) @ x.reshape(matrix.shape[1], -1)
+        return _exact(matrix.astype(x.dtype), x.reshape(matrix.shape[1], -1))
 
     def along_second(x: Array) -> Array:
         stacked = jnp.broadcast_to(columns.astype(x.dtype), (len(x), *columns.shape))
-        return stacked @ x.reshape(len(x), columns.shape[1], -1)
+        return _exact(stacked, x.reshape(len(x), columns.shape[1], -1))
 
     if max(rows.size, columns.size) <= _KRONECKER_ENTRIES:
         y = along_first(np.kron(rows, columns), x)

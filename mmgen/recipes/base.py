@@ -1,12 +1,13 @@
 """The settings that every trained experiment has, and the plan that settings turn into."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from mmgen.data.dataset import Dataset
 from mmgen.data.preprocessing import Preprocessing
 from mmgen.data.splits import Selection
+from mmgen.nets.precision import PRECISIONS
 from mmgen.protocol import Params
 from mmgen.recipes.optimizers import SCHEDULES
 from mmgen.settings import declarations, setting, settings_class
@@ -21,13 +22,14 @@ class Plan:
     Attributes:
         data: What is trained on, which a recipe may have dithered.
         finish: A last step for one member after training, from its parameters and settings.
+        start: Reads the trained weights that the first stage takes over.
     """
 
     data: Dataset
     preprocessing: Preprocessing
     stages: tuple[Stage, ...]
     finish: Callable[["Plan", Params, Any], Params] = lambda plan, params, settings: params
-    start: Params = field(default_factory=dict)
+    start: Callable[[], Params] = dict
 
     @property
     def description(self) -> Description:
@@ -69,6 +71,13 @@ class Settings:
     batch_size: int = setting(100, "Examples per step, over all devices.", bounds=(1, 2**31 - 1))
     learning_rate: float | None = setting(1e-3, "The peak step size.", traced=True)
     schedule: str = setting("linear", "How the step size falls.", choices=tuple(SCHEDULES))
+    precision: str = setting(
+        "float32",
+        "Of the networks' products in training. Weights, losses and the solve stay in float32.",
+        choices=PRECISIONS,
+        is_late=True,
+    )
+    C: float = setting(0.0, "The weight of the hinge.", traced=True)
     seed: int = setting(0, "Seeds the weights, the batches and all noise.", traced=True)
     tag: str = setting(
         "", "Any text. A new tag makes a new run of the same settings.", sweeps=False

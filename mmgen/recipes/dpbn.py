@@ -166,8 +166,9 @@ class DpbnSettings(Settings):
             optimizer = partial(DpbnSettings.update_rule, ratio=ratio)
             hyper = partial(DpbnSettings.hyper, num_examples=len(data.train.y), has_hinge=is_last)
             epochs = (self.epochs or 0) if is_last else self.pretrain_epochs
+            stage = partial(Stage, classifies=is_last, precision=self.precision)
             stages += [
-                Stage(label, model, optimizer, hyper, epochs, self.batch_size)
+                stage(label, model, optimizer, hyper, epochs, self.batch_size)
                 for label, model in models.items()
             ]
         white = white_level(data)

@@ -87,10 +87,10 @@ class MaxMarginSettings(CnnSettings):
         return parts
 
     def plan(self, data: Dataset) -> Plan:
-        model, start = self.vae(data), self.start()
-        _check_fit(start, model, self.init_from)
+        model = self.vae(data)
+        start = partial(_fitting_start, self, model)
         joint = self.stage("max-margin", model, data)
-        if start or (self.pretrain_epochs and self.pretrain == "vae"):
+        if self.init_from or (self.pretrain_epochs and self.pretrain == "vae"):
             joint = replace(joint, hand_over=_with_zero_classifier)
         stages = (*self.pretraining(data), joint)
         return Plan(data, self.preprocessing(data), stages, fit_classifier, start)
@@ -127,6 +127,8 @@ class MaxMarginSettings(CnnSettings):
             hyper=partial(_pretraining_hyper, num_examples=len(data.train.y)),
             epochs=self.pretrain_epochs,
             batch_size=self.batch_size,
+            classifies=self.pretrain == "cnn",
+            precision=self.precision,
         )
         return (stage,)
 
@@ -151,9 +153,10 @@ def _with_zero_classifier(fresh: Params, previous: Params) -> Params:
     return carry_over(fresh, previous) | {"classifier": optax.tree.zeros_like(fresh["classifier"])}
 
 
-def _check_fit(start: Params, model: MaxMarginVae, origin: str) -> None:
+def _fitting_start(settings: MaxMarginSettings, model: MaxMarginVae) -> Params:
+    start, origin = settings.start(), settings.init_from
     if not start:
-        return
+        return start
     example = jnp.zeros((1, *model.architecture.shape))
     fresh = jax.eval_shape(model.init, jax.random.key(0), example)
     given, wanted = (
@@ -167,3 +170,4 @@ def _check_fit(start: Params, model: MaxMarginVae, origin: str) -> None:
                 f"{given.get(name, 'absent')}, and the network's is {wanted.get(name, 'absent')}. "
                 "Use the same --network, --latents and image size."
             )
+    return start

@@ -86,7 +86,8 @@ class CnnSettings(Settings):
 
     def stage(self, name: str, model: Model, data: Dataset) -> Stage:
         hyper = partial(type(self).hyper, num_examples=len(data.train.y))
-        return Stage(name, model, CnnSettings.update_rule, hyper, self.epochs or 0, self.batch_size)
+        rule, epochs = CnnSettings.update_rule, self.epochs or 0
+        return Stage(name, model, rule, hyper, epochs, self.batch_size, precision=self.precision)
 
     def hyper(self, done: Float[Array, ""], num_examples: int) -> Hyper:
         temperature = jnp.where(done < self.smoothing, 1 - done / self.smoothing, 0)

@@ -19,6 +19,12 @@ def format_setting(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
+def varied_settings(settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The names in which the runs' settings differ."""
+    names = dict.fromkeys(name for own in settings for name in own)
+    return [name for name in names if len({repr(own.get(name)) for own in settings}) > 1]
+
+
 def results_table(results: Sequence[Mapping[str, Any]], settings: Sequence[str]) -> str:
     """The named settings, the metrics that matter, and each run's folder."""
     metrics = [name for name in METRICS if any(name in result for result in results)]

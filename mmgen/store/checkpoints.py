@@ -3,14 +3,17 @@
 import re
 import shutil
 import warnings
+import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from mmgen.errors import UserError
 
 _KEPT = 2  # The older one stands in if the newest is damaged.
+_CHECKSUM = "crc32"  # Orbax itself reads flipped bits without complaint.
 
 
 class Position(NamedTuple):
@@ -25,9 +28,11 @@ class Checkpoint(NamedTuple):
 
 def save(folder: Path, checkpoint: Checkpoint) -> None:
     path = _path(folder, checkpoint.position)
+    path.parent.mkdir(exist_ok=True)
     if checkpoint.position not in positions(folder):
         # Orbax writes beside the target and renames, so a folder of this name is a whole one.
         tree = {str(index): np.asarray(leaf) for index, leaf in enumerate(checkpoint.leaves)}
+        tree[_CHECKSUM] = _checksum(checkpoint.leaves)
         try:
             _checkpointer().save(path, tree)
         except ValueError as error:  # How TensorStore reports a full disk.
@@ -44,7 +49,9 @@ def restore(folder: Path) -> Checkpoint | None:
         path = _path(folder, position)
         try:
             tree = _checkpointer().restore(path)
-            leaves = [tree[str(index)] for index in range(len(tree))]
+            leaves = [tree[str(index)] for index in range(len(tree.keys() - {_CHECKSUM}))]
+            if _CHECKSUM in tree and tree[_CHECKSUM] != _checksum(leaves):
+                raise ValueError("Its arrays have changed.")
         except Exception:  # Orbax wraps some read errors in a bare Exception.
             damaged.append(path)
             continue
@@ -68,7 +75,16 @@ def _path(folder: Path, position: Position) -> Path:
     return folder.resolve() / f"stage{position.stage}-step{position.step}"
 
 
+def _checksum(leaves: list[np.ndarray]) -> np.ndarray:
+    sums = [zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in leaves]
+    return np.array(zlib.crc32(repr(sums).encode()), np.uint32)
+
+
 def _checkpointer() -> Any:
     import orbax.checkpoint as ocp  # Slow to import, and not needed before the first step.
 
-    return ocp.PyTreeCheckpointer()
+    # One host reads and writes, so Orbax must not wait for the others.
+    host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, use_compression=False)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

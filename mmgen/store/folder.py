@@ -71,12 +71,21 @@ class RunFolder:
     def is_done(self) -> bool:
         return (self.result or {}).get("status") == "done"
 
+    @property
+    def is_claimed(self) -> bool:
+        try:
+            with filelock.FileLock(self.path / ".lock").acquire(blocking=False):
+                return False
+        except filelock.Timeout:
+            return True
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Keeps other commands out. The system frees the lock if this one dies."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+            # The wait outlasts a look by `is_claimed`.
+            lock = filelock.FileLock(self.path / ".lock").acquire(timeout=1)
         except filelock.Timeout as error:
             raise UserError(
                 f"Another command is training {self.path}. Wait for it, or pass a --tag."

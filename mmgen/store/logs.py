@@ -4,9 +4,11 @@ import json
 import math
 import shutil
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
+from mmgen.errors import UserError
 from mmgen.store.checkpoints import Position
 from mmgen.store.files import write_text
 
@@ -35,27 +37,41 @@ class MetricsLog:
             self._events.close()
 
     def _write_events(self, records: list[Record]) -> None:
+        board = _tensorboard()
         if self._events is None:
-            shutil.rmtree(self._folder / "tensorboard", ignore_errors=True)
-            self._events = _summary_writer(self._folder / "tensorboard")
+            folder = self._folder / "tensorboard"
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            # SummaryWriter's thread would die unseen on a full disk, and leave training waiting.
+            self._events = board.event_file_writer.EventsWriter(str(folder.resolve() / "events"))
         for record in records:
             for name in record.keys() - set(COORDINATES):
-                self._events.add_scalar(f"{record['stage']}/{name}", record[name], record["step"])
+                summary = board.summary.scalar(f"{record['stage']}/{name}", record[name])
+                self._events.write_event(
+                    board.proto.event_pb2.Event(
+                        wall_time=time.time(), step=record["step"], summary=summary
+                    )
+                )
         self._events.flush()
 
 
 def read(folder: Path) -> list[Record]:
     path = folder / "metrics.jsonl"
-    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+    try:
+        return (
+            [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+        )
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: {error}. Delete it to go on without it.") from error
 
 
-def _summary_writer(folder: Path) -> Any:
+def _tensorboard() -> Any:
     # tensorboardX imports PyTorch if it can, for a type hint, and that stalls training for seconds.
     modules: dict[str, Any] = sys.modules
     modules.setdefault("torch", None)
     try:
-        from tensorboardX import SummaryWriter
+        import tensorboardX
     finally:
         if modules["torch"] is None:
             del modules["torch"]
-    return SummaryWriter(str(folder))
+    return tensorboardX

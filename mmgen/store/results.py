@@ -13,6 +13,7 @@ from mmgen.store.folder import Result, RunFolder
 
 def locked(workdir: Path) -> filelock.BaseFileLock:
     """Guards the files that all commands on a workdir write."""
+    workdir.mkdir(parents=True, exist_ok=True)
     return filelock.FileLock(workdir / ".lock")
 
 

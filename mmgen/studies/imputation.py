@@ -26,6 +26,7 @@ from mmgen.store import results
 from mmgen.store.files import write_text
 from mmgen.store.folder import Result, RunFolder
 from mmgen.trained import TrainedModel, load
+from mmgen.training import devices
 from mmgen.training.evaluation import map_examples
 
 MASKS = (*(f"drop_{p}" for p in (0.2, 0.4, 0.6, 0.8)), *(f"rect_{side}" for side in (6, 8, 10, 12)))
@@ -143,7 +144,7 @@ def _filler(subject: _Subject, method: str, seed: int) -> Callable[[np.ndarray, 
         return x, model.scores(params, x).argmax(-1)
 
     mapped = map_examples(fill, model.cpu_batch)
-    return lambda x, steps: mapped((subject.model.params, np.int32(steps)), seed, x)
+    return lambda x, steps: mapped(devices.to_local((subject.model.params, steps)), seed, x)
 
 
 def _filling_in(

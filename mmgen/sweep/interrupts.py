@@ -2,47 +2,35 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 
 class Interrupted(KeyboardInterrupt):
-    """Training stopped for a signal, after saving."""
+    """The command stopped for a signal."""
 
     def __init__(self, signal_number: int) -> None:
         self.signal_number = signal_number
 
 
-@dataclass
-class Interrupt:
-    signal_number: int = 0
-
-    @property
-    def is_pending(self) -> bool:
-        return self.signal_number != 0
-
-    def raise_if_pending(self) -> None:
-        if self.is_pending:
-            raise Interrupted(self.signal_number)
-
-
 @contextmanager
-def deferred_interrupts() -> Iterator[Interrupt]:
-    """A second Ctrl-C is not held back."""
-    interrupt = Interrupt()
+def deferred_interrupts() -> Iterator[Callable[[], int]]:
+    """Gives a function that returns the signal held back, or 0. A second Ctrl-C is not held."""
+    pending = 0
 
     def note(number: int, _: object) -> None:
-        if interrupt.is_pending and number == signal.SIGINT:
+        nonlocal pending
+        if pending and number == signal.SIGINT:
             raise KeyboardInterrupt
-        interrupt.signal_number = number
+        pending = number
 
     is_main = threading.current_thread() is threading.main_thread()  # Only it may handle signals.
     numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
     handlers = {number: signal.signal(number, note) for number in numbers}
     try:
-        yield interrupt
+        yield lambda: pending
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    interrupt.raise_if_pending()
+    if pending:
+        raise Interrupted(pending)

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import jax
 
-from mmgen.data.dataset import Dataset, fingerprint
+from mmgen.data.dataset import fingerprint
 from mmgen.protocol import Params
 from mmgen.recipes.base import Plan, Settings
-from mmgen.settings import declarations
+from mmgen.settings import identity
 from mmgen.store.folder import RunFolder
 from mmgen.sweep.experiment import Experiment
 from mmgen.trained import TrainedModel
@@ -25,20 +25,30 @@ class Run(NamedTuple):
     folder: RunFolder
 
     @classmethod
-    def of(cls, experiment: Experiment, settings: Settings, data: Dataset, workdir: Path) -> "Run":
-        declared, values = declarations(settings), vars(settings)
-        identity = {
+    def of(cls, experiment: Experiment, settings: Settings, data: str, workdir: Path) -> "Run":
+        """`data` is the data's fingerprint."""
+        causes = {
             "experiment": experiment.name,
-            "settings": {name: values[name] for name in declared if not declared[name].is_path},
-            "data": data.fingerprint,
+            "settings": identity(settings),
+            "data": data,
             "start": fingerprint(jax.tree.leaves(settings.start())),
         }
         prefix = "-".join(
-            value if isinstance(value := values[name], str) else f"{name}{value:g}"
+            value if isinstance(value := getattr(settings, name), str) else f"{name}{value:g}"
             for name in settings.headline
         )
-        folder = RunFolder.named(workdir, prefix, identity)
-        return cls(experiment, settings, data.fingerprint, folder)
+        return cls(experiment, settings, data, RunFolder.named(workdir, prefix, causes))
+
+    def begun_on_other_data(self) -> RunFolder | None:
+        """The unfinished run that this one would resume, had its data not changed."""
+        workdir, prefix = self.folder.path.parent, self.folder.path.name.rpartition("-")[0]
+        for config in workdir.glob(f"{prefix}-*/config.json"):
+            other = RunFolder(config.parent)
+            if other != self.folder and other.result is None:
+                data = other.read_config()["data_fingerprint"]
+                if Run.of(self.experiment, self.settings, data, workdir).folder == other:
+                    return other
+        return None
 
     def write_config(self, plan: Plan) -> None:
         self.folder.write_config(

@@ -1,66 +1,109 @@
-"""The only module that knows how work is spread over devices and over the members of a sweep."""
+"""The only module that knows how work is spread over devices and over the members of a sweep.
+
+Devices form a grid. Each row is a team, which trains its own members and shares out their batches.
+"""
 
 import math
-import os
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from mmgen.errors import UserError
+
 T = TypeVar("T")
 
-_AXIS = "devices"
+_TEAMS, _TEAM = "teams", "team"
 _ACCELERATOR_BATCH = 1024
-_MAX_CPU_DEVICES = 8  # Beyond this, summing gradients costs more than the extra cores give.
+
+EVERYWHERE = PartitionSpec()
+BY_MEMBER = PartitionSpec(_TEAMS)
+BY_EXAMPLE = PartitionSpec(_TEAM)
+BY_MEMBER_AND_EXAMPLE = PartitionSpec(_TEAMS, None, _TEAM)  # For [members, steps, examples, ...].
 
 
-def use_cpu_cores() -> None:
-    """Makes each CPU core a device, unless the user chose a count. Call it before using JAX.
+def grid(devices_per_run: int = 0) -> Mesh:
+    """The devices of all hosts, in teams of this size. With 0 they are one team."""
+    count = jax.device_count()
+    if count % (devices_per_run or count):
+        raise UserError(
+            f"--devices_per_run={devices_per_run} does not divide the {count} devices here. "
+            "Choose a number that does."
+        )
+    return Mesh(np.reshape(jax.devices(), (-1, devices_per_run or count)), (_TEAMS, _TEAM))
 
-    XLA's threads share out one operation at a time, which is slower than a single thread on
-    products as small as ours. Whole micro-batches side by side keep every core busy.
-    """
-    flags = os.environ.get("XLA_FLAGS", "")
-    # By default XLA aborts when a device waits 40 s for another, as it does after Ctrl-Z.
-    ours = [f"--xla_cpu_collective_call_terminate_timeout_seconds={30 * 24 * 3600}"]
-    if jax.config.values["jax_num_cpu_devices"] < 0 and "host_platform_device_count" not in flags:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        jax.config.update("jax_num_cpu_devices", min(cores or 1, _MAX_CPU_DEVICES))
-        ours.append("--xla_cpu_multi_thread_eigen=false")
-    os.environ["XLA_FLAGS"] = " ".join([*ours, flags])
+
+@cache
+def local_grid() -> Mesh:
+    """This host's devices as one team."""
+    return Mesh(np.array([jax.local_devices()]), (_TEAMS, _TEAM))
 
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def batch_layout(batch_size: int, cpu_batch: int) -> tuple[int, int, int]:
-    """(devices, micro-batches on each, examples in each): room for at least `batch_size`."""
-    share = math.ceil(batch_size / jax.device_count())
+def memory_bytes() -> int | None:
+    """Of one accelerator, if it says."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+
+
+def batch_layout(mesh: Mesh, batch_size: int, cpu_batch: int) -> tuple[int, int]:
+    """(micro-batches over a whole team, examples in each): room for at least `batch_size`."""
+    team = mesh.shape[_TEAM]
+    share = math.ceil(batch_size / team)
     micro_batches = math.ceil(share / micro_batch_limit(cpu_batch))
-    return jax.device_count(), micro_batches, math.ceil(share / micro_batches)
+    return team * micro_batches, math.ceil(share / micro_batches)
 
 
 def micro_batch_limit(cpu_batch: int) -> int:
     return cpu_batch if on_cpu() else _ACCELERATOR_BATCH
 
 
-def replicate(tree: T) -> T:
-    """Puts a copy on every device, once, where each call would otherwise transfer it again."""
-    mesh = Mesh(np.array(jax.devices()), (_AXIS,))
-    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec()))
+def place(mesh: Mesh, spec: PartitionSpec, tree: T) -> T:
+    """Puts arrays on the devices, once, where each call would otherwise transfer them again."""
+    if not mesh.is_multi_process:
+        return jax.device_put(tree, NamedSharding(mesh, spec))
+    return jax.tree.map(
+        lambda a: jax.make_array_from_callback(a.shape, NamedSharding(mesh, spec), a.__getitem__),
+        jax.tree.map(np.asarray, tree),
+    )
 
 
-def over_devices(
-    fn: Callable[..., Any], in_axes: tuple[int | None, ...], out_axes: int | None
+def to_local(tree: T) -> T:
+    return place(local_grid(), EVERYWHERE, tree)
+
+
+def place_rows(mesh: Mesh, spec: PartitionSpec, array: np.ndarray, rows: np.ndarray) -> jax.Array:
+    """`array[rows]`, of which each host gathers only what its own devices take."""
+    return jax.make_array_from_callback(
+        (*rows.shape, *array.shape[1:]),
+        NamedSharding(mesh, spec),
+        lambda part: array[rows[(part or ())[: rows.ndim]]],
+    )
+
+
+def over_teams(
+    fn: Callable[..., Any], mesh: Mesh, in_specs: tuple[PartitionSpec, ...]
 ) -> Callable[..., Any]:
-    return jax.pmap(fn, _AXIS, in_axes=in_axes, out_axes=out_axes)
+    """Each team runs `fn` for its members, and every device gets all the results."""
+    mapped = jax.shard_map(fn, mesh=mesh, in_specs=in_specs, out_specs=BY_MEMBER, check_vma=False)
+    return jax.jit(mapped, out_shardings=NamedSharding(mesh, EVERYWHERE))
 
 
-def sum_over_devices(tree: T) -> T:
-    return jax.lax.psum(tree, _AXIS)
+def over_examples(
+    fn: Callable[..., Any], mesh: Mesh, in_specs: tuple[PartitionSpec, ...]
+) -> Callable[..., Any]:
+    return jax.jit(
+        jax.shard_map(fn, mesh=mesh, in_specs=in_specs, out_specs=BY_EXAMPLE, check_vma=False)
+    )
+
+
+def sum_over_team(tree: T) -> T:
+    return jax.lax.psum(tree, _TEAM)
 
 
 def over_members(fn: Callable[..., T]) -> Callable[..., T]:
@@ -74,7 +117,9 @@ def over_members(fn: Callable[..., T]) -> Callable[..., T]:
     return mapped
 
 
-def stack(members: list[T]) -> T:
+def stack(members: list[T], width: int = 0) -> T:
+    """Copies of the last member fill the stack up to `width`."""
+    members = members + members[-1:] * (width - len(members))
     return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
 
 

@@ -1,4 +1,4 @@
-"""Applies a function to every example exactly once, on all devices, in bounded memory."""
+"""Applies a function to every example exactly once, on this host's devices, in bounded memory."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,33 +16,34 @@ from mmgen.training.step import Preprocess
 def map_examples(fn: Callable[..., Any], cpu_batch: int) -> Callable[..., Any]:
     """Turns `fn(params, keys, *arrays)` into a function of `(params, seed, *arrays)` of any length.
 
-    It compiles once. NumPy arrays come back, with one row per example.
+    It compiles once for a lone example, and once for any more. NumPy arrays come back, with one
+    row per example. `params` should come from `devices.to_local`, or each piece copies them.
     """
-    layout = (jax.device_count(), devices.micro_batch_limit(cpu_batch))
-    size = layout[0] * layout[1]
+    mesh, own, shared = devices.local_grid(), devices.BY_EXAMPLE, devices.EVERYWHERE
+    piece = devices.micro_batch_limit(cpu_batch)
 
     def on_device(params: Params, seed: Array, positions: Array, arrays: tuple[Array, ...]) -> Any:
         return fn(params, example_keys(jax.random.key(seed), positions), *arrays)
 
-    compiled = devices.over_devices(on_device, (None, None, 0, 0), 0)
+    compiled = devices.over_examples(on_device, mesh, (shared, shared, own, own))
 
     def mapped(params: Params, seed: int, *arrays: np.ndarray) -> Any:
-        length, params = len(arrays[0]), devices.replicate(params)
+        length = len(arrays[0])
+        size = mesh.size * (piece if length > 1 else 1)
 
         def launch(start: int) -> Any:
-            positions = np.arange(start, start + size, dtype=np.int32).reshape(layout)
+            positions = np.arange(start, start + size, dtype=np.int32)
             # The last example stands in for the padding, whose results are dropped.
             rows = np.minimum(positions, length - 1)
             return compiled(params, np.int32(seed), positions, tuple(a[rows] for a in arrays))
 
         running = launch(0)
-        results = jax.tree.map(lambda a: np.empty((length, *a.shape[2:]), a.dtype), running)
+        results = jax.tree.map(lambda a: np.empty((length, *a.shape[1:]), a.dtype), running)
         for start in range(0, length, size):
             # Launching the next piece first keeps the devices busy while this one is copied.
             done, running = running, launch(start + size) if start + size < length else None
-            for result, piece in zip(jax.tree.leaves(results), jax.tree.leaves(done), strict=True):
-                rows = np.asarray(piece).reshape(size, *result.shape[1:])
-                result[start : start + size] = rows[: length - start]
+            for result, rows in zip(jax.tree.leaves(results), jax.tree.leaves(done), strict=True):
+                result[start : start + size] = np.asarray(rows)[: length - start]
         return results
 
     return mapped
@@ -59,7 +60,7 @@ def evaluator(model: Model, preprocess: Preprocess) -> Callable[..., dict[str, f
     def evaluate(
         params: Params, seed: int, x: Shaped[np.ndarray, "n *shape"], y: Int[np.ndarray, " n"]
     ) -> dict[str, float]:
-        metrics = mapped(params, seed, x, y)
+        metrics = mapped(devices.to_local(params), seed, x, y)
         return {name: float(values.mean(dtype=np.float64)) for name, values in metrics.items()}
 
     return evaluate

@@ -34,6 +34,7 @@ class Stage:
         hyper: The values that the model's loss takes, from the settings and the share of the
             stage that is done.
         hand_over: The starting parameters, from fresh ones and those of the stage before.
+        classifies: Whether the hinge has any weight here, given a C above zero.
     """
 
     name: str
@@ -43,6 +44,8 @@ class Stage:
     epochs: int
     batch_size: int
     hand_over: Callable[[Params, Params], Params] = carry_over
+    classifies: bool = True
+    precision: str = "float32"
 
     def steps_per_epoch(self, examples: int) -> int:
         return math.ceil(examples / self.batch_size)

@@ -9,8 +9,9 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float, Int, Key, Shaped
 
+from mmgen.nets.precision import products_in
 from mmgen.protocol import Batch, Params, example_keys
-from mmgen.training.devices import sum_over_devices
+from mmgen.training.devices import sum_over_team
 from mmgen.training.stage import Stage
 
 PADDING = -1
@@ -67,7 +68,7 @@ class Step(NamedTuple):
 
         zeros = optax.tree.zeros_like((state.params, state.sums))
         totals, _ = lax.scan(accumulate, zeros, (indices, positions))
-        grads, sums = sum_over_devices(totals)
+        grads, sums = sum_over_team(totals)
         # Dividing by the full size keeps an epoch's short last batch from counting for more.
         batch_size = min(self.stage.batch_size, self.num_examples)
         penalty_grads = jax.grad(self.stage.model.penalty)(state.params, hyper)
@@ -75,6 +76,16 @@ class Step(NamedTuple):
         updates, optimizer = self._optimizer(settings).update(grads, state.optimizer, state.params)
         params = optax.apply_updates(state.params, updates)
         return State(state.step + 1, params, optimizer, optax.tree.add(state.sums, sums))
+
+    def footprint(self, settings: Any, sample: Examples, size: int) -> Any:
+        """The state, and what the backward pass keeps of a micro-batch of `size`."""
+        state, rows = self.init(settings, {}, sample), jnp.zeros(size, int)
+        hyper, key = self.stage.hyper(settings, jnp.zeros(())), self._keys(settings)[1]
+
+        def loss(params: Params) -> Array:
+            return self._summed_loss(params, hyper, key, sample, rows, rows)[0]
+
+        return state, jax.tree.leaves(jax.vjp(loss, state.params)[1])
 
     def _summed_loss(
         self,
@@ -88,7 +99,10 @@ class Step(NamedTuple):
         x, y = examples
         weights = (indices != PADDING).astype(float)
         batch = Batch(self.preprocess(x[indices]), y[indices], weights)
-        loss, metrics = self.stage.model.loss(params, batch, example_keys(key, positions), hyper)
+        with products_in(self.stage.precision):
+            loss, metrics = self.stage.model.loss(
+                params, batch, example_keys(key, positions), hyper
+            )
         sums = {name: jnp.sum(weights * value) for name, value in {"loss": loss, **metrics}.items()}
         return sums["loss"], sums | {"examples": weights.sum()}
 

@@ -2,40 +2,48 @@
 
 import math
 import time
-from collections.abc import Iterator
-from functools import lru_cache, partial
+from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Int, Shaped
 
 from mmgen.protocol import Params
 from mmgen.training import devices
+from mmgen.training.feed import Feed
+from mmgen.training.hosts import ALONE, Hosts
 from mmgen.training.stage import Stage
-from mmgen.training.step import PADDING, Examples, Preprocess, State, Step
+from mmgen.training.step import Examples, Preprocess, State, Step
 
-_INIT_EXAMPLES = 4096
 _MAX_REPORTS = 100
 _CALL_SECONDS = 1.0
-_MAX_STEPS_PER_CALL = 256
-_RESIDENT_BYTES = 2**29  # Larger data stays on the host, and each call brings the rows it needs.
-_STREAMED_BYTES_PER_CALL = 2**25
 
 
 class Progress(NamedTuple):
-    """Where a group stands after one call. `metrics` is there at the end of a reporting period."""
+    """Where a group stands after one call.
+
+    Attributes:
+        metrics: There at the end of a reporting period.
+        signal: The number of a signal that any host has been sent, or 0.
+    """
 
     step: int
     state: State
     is_finite: Bool[np.ndarray, " members"]
     metrics: list[dict[str, float]] | None
+    signal: int
 
 
 class Trainer:
-    """Everything here is stacked over members: settings, states and parameters."""
+    """Everything here is stacked over members: settings, states and parameters.
+
+    Metrics are reported after whole epochs, and at least `report_examples` examples apart.
+    """
 
     def __init__(
         self,
@@ -44,76 +52,85 @@ class Trainer:
         x: Shaped[np.ndarray, "examples *shape"],
         y: Int[np.ndarray, " examples"],
         preprocess: Preprocess,
+        mesh: Mesh,
+        report_examples: int = 1,
     ) -> None:
         self.stage, self.stage_index, self.examples = stage, stage_index, len(x)
         self.steps, self.steps_per_epoch = stage.steps(len(x)), stage.steps_per_epoch(len(x))
-        self._x, self._y = x, y
-        self._batch_size = min(stage.batch_size, len(x))
-        self._layout = devices.batch_layout(self._batch_size, stage.model.cpu_batch)
-        self._capacity = _MAX_STEPS_PER_CALL
-        self._resident = devices.replicate((x, y)) if x.nbytes <= _RESIDENT_BYTES else None
-        if self._resident is None:
-            affordable = _STREAMED_BYTES_PER_CALL // (self._batch_size * x[0].nbytes)
-            self._capacity = int(np.clip(affordable, 1, _MAX_STEPS_PER_CALL))
-        step = Step(stage, stage_index, len(x), preprocess)
-        self._init = jax.jit(partial(_init_members, step))
-        self._advance = devices.over_devices(
-            partial(_take_steps, step), (None, None, None, 2, 0, None), None
+        self.feed = Feed(stage, stage_index, x, y, mesh)
+        epochs = max(stage.epochs / _MAX_REPORTS, report_examples / len(x))
+        self._period = self.steps_per_epoch * math.ceil(epochs)
+        self._mesh, self._step = mesh, Step(stage, stage_index, len(x), preprocess)
+        self._init = jax.jit(partial(_init_members, self._step))
+        own, shared = devices.BY_MEMBER_AND_EXAMPLE, devices.EVERYWHERE
+        data = own if self.feed.is_streamed else shared
+        self.advance = devices.over_teams(
+            partial(_take_steps, self._step, self.feed.is_streamed),
+            mesh,
+            (devices.BY_MEMBER, devices.BY_MEMBER, data, own, devices.BY_EXAMPLE, shared),
         )
 
     def init(self, settings: Any, previous: Params) -> State:
-        return self._init(settings, previous, self._sample())
+        return self._init(settings, previous, self.feed.sample())
 
-    def state_structure(self, settings: Any) -> jax.tree_util.PyTreeDef:
-        return jax.tree.structure(jax.eval_shape(self._init, settings, {}, self._sample()))
+    def blank(self, settings: Any) -> State:
+        """Zeros in the shape of the state."""
+        shapes = jax.eval_shape(self._init, settings, {}, self.feed.sample())
+        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
 
-    def train(self, state: State, settings: Any, report_examples: int = 1) -> Iterator[Progress]:
-        """Runs to the end of the stage, yielding about once a second.
+    def member_bytes(self, settings: Any) -> int:
+        """Roughly the memory that one member's step takes on a device, from shapes alone."""
+        footprint = partial(self._step.footprint, size=self.feed.layout[1])
+        shapes = jax.tree.leaves(jax.eval_shape(footprint, settings, self.feed.sample()))
+        # Each array has a successor or a gradient beside it, and XLA needs room to work in.
+        return 3 * sum(leaf.size * leaf.dtype.itemsize for leaf in shapes)
 
-        Metrics are reported after whole epochs, and at least `report_examples` examples apart. The
-        clock decides only how many steps a call takes, which changes no result.
+    def train(
+        self,
+        state: State,
+        settings: Any,
+        hosts: Hosts = ALONE,
+        signal: Callable[[], int] = lambda: 0,
+    ) -> Generator[Progress, None, None]:
+        """Runs the leader's members to the end of the stage, yielding about once a second.
+
+        The clock decides only how many steps a call takes, which changes no result. Closing the
+        leader's iterator ends those of the other hosts.
         """
-        epochs = max(self.stage.epochs / _MAX_REPORTS, report_examples / self.examples)
-        period = self.steps_per_epoch * math.ceil(epochs)
-        positions = np.arange(math.prod(self._layout), dtype=np.int32).reshape(self._layout)
-        seeds, step, pace = settings.seed, int(state.step[0]), 1
-        state, settings = devices.replicate((state, settings))
-        while step < self.steps:
-            report_at = min(step - step % period + period, self.steps)
-            count = min(pace, self._capacity, report_at - step)
+        state, settings = hosts.from_leader((state, settings))
+        seeds, step, pace = settings.seed, int(np.asarray(state.step)[0]), 1
+        state, settings = devices.place(self._mesh, devices.EVERYWHERE, (state, settings))
+        positions = np.arange(math.prod(self.feed.layout), dtype=np.int32).reshape(self.feed.layout)
+        positions = devices.place(self._mesh, devices.BY_EXAMPLE, positions)
+        count = self._count(step, pace)
+        supply = self.feed.supply(seeds, step, count)
+        while count:
+            paces, signals = hosts.exchange(pace, signal()).T
+            if not paces[hosts.leader]:
+                return
             started = time.monotonic()
-            examples, indices = self._feed(seeds, step, count)
-            state, is_finite = self._advance(state, settings, examples, indices, positions, count)
+            state, is_finite = self.advance(state, settings, *supply, positions, np.int32(count))
+            step += count
+            following = self._count(step, int(paces[hosts.leader]))
+            supply = self.feed.supply(seeds, step, following)  # While the devices are busy.
             is_finite = np.asarray(is_finite)
             pace = max(1, int(count * _CALL_SECONDS / (time.monotonic() - started)))
-            step += count
-            metrics = None
-            if step == report_at:
-                metrics = [_means(sums) for sums in devices.unstack(state.sums)]
-                zeros = jax.tree.map(np.zeros_like, jax.device_get(state.sums))
-                state = state._replace(sums=devices.replicate(zeros))
-            yield Progress(step, state, is_finite, metrics)
+            count, metrics = following, None
+            if step % self._period == 0 or step == self.steps:
+                sums = jax.device_get(state.sums)
+                metrics = [_means(each) for each in devices.unstack(sums)]
+                zeros = jax.tree.map(np.zeros_like, sums)
+                state = state._replace(sums=devices.place(self._mesh, devices.EVERYWHERE, zeros))
+            try:
+                yield Progress(step, state, is_finite, metrics, int(signals.max()))
+            except GeneratorExit:
+                if count:
+                    hosts.exchange(0, 0)
+                raise
 
-    def _feed(self, seeds: np.ndarray, first: int, count: int) -> tuple[Any, np.ndarray]:
-        """The examples for one call, and each step's indices into them."""
-        indices = np.full((len(seeds), self._capacity, math.prod(self._layout)), PADDING, np.int32)
-        for member, seed in enumerate(seeds):
-            for offset in range(count):
-                epoch, batch = divmod(first + offset, self.steps_per_epoch)
-                order = _shuffled(len(self._x), int(seed), self.stage_index, epoch)
-                rows = order[batch * self._batch_size :][: self._batch_size]
-                indices[member, offset, : len(rows)] = rows
-        examples: Any = self._resident
-        if examples is None:
-            rows = indices.ravel()
-            examples = self._x[rows], self._y[rows]
-            renumbered = np.arange(rows.size, dtype=np.int32).reshape(indices.shape)
-            indices = np.where(indices == PADDING, PADDING, renumbered)
-        return examples, indices.reshape(len(seeds), self._capacity, *self._layout)
-
-    def _sample(self) -> tuple[np.ndarray, np.ndarray]:
-        rows = _shuffled(len(self._x), 0, 0, 0)[:_INIT_EXAMPLES]
-        return self._x[rows], self._y[rows]
+    def _count(self, step: int, pace: int) -> int:
+        """How many steps the call that starts at `step` takes."""
+        return min(pace, self.feed.capacity, self._period - step % self._period, self.steps - step)
 
 
 def _init_members(step: Step, settings: Any, previous: Params, sample: Examples) -> State:
@@ -122,6 +139,7 @@ def _init_members(step: Step, settings: Any, previous: Params, sample: Examples)
 
 def _take_steps(
     step: Step,
+    is_streamed: bool,
     state: State,
     settings: Any,
     examples: Examples,
@@ -129,6 +147,10 @@ def _take_steps(
     positions: Int[Array, "micro_batches size"],
     count: Int[Array, ""],
 ) -> tuple[State, Bool[Array, " members"]]:
+    if is_streamed:  # This device was sent its own examples, in the order of its indices.
+        examples = jax.tree.map(lambda a: a.reshape(-1, *a.shape[indices.ndim :]), examples)
+        indices = jnp.where(indices < 0, indices, jnp.arange(indices.size).reshape(indices.shape))
+
     def member(state: State, settings: Any, indices: Array) -> tuple[State, Array]:
         def advance(i: Array, state: State) -> State:
             return step(state, settings, examples, indices[i], positions)
@@ -137,11 +159,6 @@ def _take_steps(
         return state, jnp.stack([jnp.isfinite(a).all() for a in jax.tree.leaves(state)]).all()
 
     return devices.over_members(member)(state, settings, indices)
-
-
-@lru_cache(maxsize=16)
-def _shuffled(examples: int, seed: int, stage: int, epoch: int) -> np.ndarray:
-    return np.random.default_rng([seed, stage, epoch]).permutation(examples)
 
 
 def _means(sums: dict[str, Any]) -> dict[str, float]:

@@ -94,3 +94,28 @@ def test_a_run_that_another_command_holds_is_left_alone(train, workdir):
 def test_a_workdir_with_several_runs_does_not_load(finished):
     with pytest.raises(UserError, match=r"several runs.*seed0-.*seed1-"):
         mmgen.load(finished)
+
+
+def test_an_unfinished_run_is_not_resumed_on_changed_data(train, workdir, bars, capsys):
+    (next(workdir.glob("seed0-*")) / "result.json").unlink()
+    before = snapshot(workdir)
+    with np.load(bars) as data:
+        np.savez(workdir / "changed.npz", x=data["x"] ^ 1, y=data["y"])
+    train(mnist_cnn, workdir, *FLAGS, f"--dataset={workdir / 'changed.npz'}")
+    assert "The data has changed since" in capsys.readouterr().out
+    assert before.items() <= snapshot(workdir).items()
+
+
+def test_runs_side_by_side_match_those_on_all_devices(train, finished, tmp_path):
+    results = train(mnist_cnn, tmp_path, *FLAGS, "--seed=0,1,2", "--devices_per_run=1")
+    for result in results[:2]:
+        apart, shared = (mmgen.load(path / result["run"]).params for path in (tmp_path, finished))
+        np.testing.assert_allclose(*(p["classifier"]["kernel"] for p in (apart, shared)), atol=1e-4)
+    with pytest.raises(SystemExit, match="does not divide the 2 devices"):
+        train(mnist_cnn, tmp_path, "--devices_per_run=3")
+
+
+def test_bfloat16_is_a_run_of_its_own_that_learns_as_well(train, workdir):
+    results = train(mnist_cnn, workdir, *FLAGS, "--precision=bfloat16")
+    (reduced,) = (result for result in results if result["precision"] == "bfloat16")
+    assert len(results) == 3 and reduced["test_error"] == 0

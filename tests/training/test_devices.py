@@ -1,4 +1,4 @@
-"""Real processes with different numbers of devices."""
+"""Real processes with different numbers of devices and hosts."""
 
 import json
 
@@ -14,18 +14,17 @@ import pytest
     ids=["cmmva", "dpbn"],
 )
 def test_a_batch_that_the_devices_do_not_divide_gives_the_same_result(
-    start, bars, tmp_path, command
+    start, start_hosts, bars, tmp_path, command
 ):
-    results = []
-    for devices in (1, 3):
-        flags = (
-            f"--dataset={bars}",
-            f"--workdir={tmp_path}/{devices}",
-            "--epochs=2",
-            "--batch_size=20",
-        )
-        _, error = start("-m", *command, *flags, devices=devices).communicate(timeout=300)
-        assert "Error" not in error
-        results.append(json.loads((tmp_path / f"{devices}" / "results.json").read_text())[0])
-    for name in ("train_error", "test_elbo" if "test_elbo" in results[0] else "test_mse"):
-        assert results[1][name] == pytest.approx(results[0][name], rel=2e-4)
+    command = [*command, f"--dataset={bars}", "--epochs=2", "--batch_size=21"]
+    for devices in (1, 2, 8):
+        process = start("-m", *command, f"--workdir={tmp_path}/{devices}", devices=devices)
+        assert process.communicate(timeout=300)[1] == ""
+    hosts = start_hosts(command, [f"--workdir={tmp_path}/hosts"], [f"--workdir={tmp_path}/unused"])
+    assert [host.communicate(timeout=300)[1] for host in hosts] == ["", ""]
+    assert not (tmp_path / "unused").exists()
+
+    first, *others = (json.loads(path.read_text())[0] for path in tmp_path.glob("*/results.json"))
+    assert len(others) == 3
+    for name in ("train_error", "test_elbo" if "test_elbo" in first else "test_mse"):
+        assert [other[name] for other in others] == pytest.approx([first[name]] * 3, rel=2e-4)

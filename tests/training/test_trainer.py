@@ -9,7 +9,7 @@ import numpy as np
 import optax
 import pytest
 
-from mmgen.training import devices, trainer
+from mmgen.training import devices, feed
 from mmgen.training.evaluation import evaluator
 from mmgen.training.stage import Stage
 from mmgen.training.trainer import Trainer
@@ -44,10 +44,15 @@ class Linear:
         return {"power": 2.0 ** batch.x[:, 0]}
 
 
-def make(model, batch_size, epochs=3):
+def make(model, batch_size, epochs=3, devices_per_run=0):
     sgd = lambda member, steps: optax.sgd(member.rate)  # noqa: E731
     return Trainer(
-        Stage("a", model, sgd, lambda _, done: done, epochs, batch_size), 0, X, Y, lambda x: x
+        Stage("a", model, sgd, lambda _, done: done, epochs, batch_size),
+        0,
+        X,
+        Y,
+        lambda x: x,
+        devices.grid(devices_per_run),
     )
 
 
@@ -73,7 +78,7 @@ def test_each_epoch_counts_every_example_once():
 
 
 def test_batches_of_sorted_data_are_mixed():
-    _, indices = make(Linear(), 5, epochs=20)._feed(np.array([0]), 0, 40)
+    indices = make(Linear(), 5, epochs=20).feed.rows(np.array([0]), 0, 40)
     labels = Y[indices[0, :40].reshape(40, -1)[:, :5]]
     assert (labels.std(1) > 0).mean() > 0.9
 
@@ -81,7 +86,7 @@ def test_batches_of_sorted_data_are_mixed():
 def test_micro_batches_and_streaming_change_nothing(monkeypatch):
     expected = weights(make(Linear(noise=1.0), 7), Member())
     np.testing.assert_allclose(weights(make(Linear(1, noise=1.0), 7), Member()), expected, 1e-5)
-    monkeypatch.setattr(trainer, "_RESIDENT_BYTES", 0)
+    monkeypatch.setattr(feed, "_RESIDENT_BYTES", 0)
     np.testing.assert_array_equal(weights(make(Linear(noise=1.0), 7), Member()), expected)
 
 
@@ -94,6 +99,15 @@ def test_members_train_together_as_they_do_alone_and_compile_once():
     assert len(model.traces) == traces
     assert len({each.tobytes() for each in alone}) == 3
     np.testing.assert_allclose(weights(shared, *members), np.vstack(alone), 1e-5)
+
+
+@pytest.mark.parametrize("resident_bytes", [0, 1000])
+def test_members_on_their_own_devices_train_as_they_do_on_all(monkeypatch, resident_bytes):
+    members = [Member(seed, rate) for seed in (0, 1) for rate in (0.1, 0.2)]
+    expected = weights(make(Linear(noise=1.0), 7), *members)
+    monkeypatch.setattr(feed, "_RESIDENT_BYTES", resident_bytes)
+    apart = make(Linear(noise=1.0), 7, devices_per_run=1)
+    np.testing.assert_allclose(weights(apart, *members), expected, 1e-5)
 
 
 def test_only_the_member_that_diverges_is_flagged():
