@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import tempfile
 import warnings
 import zlib
 from pathlib import Path
@@ -34,9 +35,10 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
         tree = {str(index): np.asarray(leaf) for index, leaf in enumerate(checkpoint.leaves)}
         tree[_CHECKSUM] = _checksum(checkpoint.leaves)
         try:
+            _try_space(path.parent, sum(leaf.nbytes for leaf in tree.values()))
             _checkpointer().save(path, tree)
-        except ValueError as error:  # How TensorStore reports a full disk.
-            raise OSError(f"Cannot write {path}: {str(error).split(' [')[0]}") from error
+        except (OSError, ValueError) as error:  # TensorStore's full disk is a ValueError.
+            raise OSError(f"Cannot write {path}: {str(error).split(' [source')[0]}") from error
     kept = {_path(folder, position) for position in positions(folder)[-_KEPT:]}
     for stale in set(path.parent.iterdir()) - kept:
         shutil.rmtree(stale, ignore_errors=True)
@@ -73,6 +75,12 @@ def positions(folder: Path) -> list[Position]:
 
 def _path(folder: Path, position: Position) -> Path:
     return folder.resolve() / f"stage{position.stage}-step{position.step}"
+
+
+def _try_space(folder: Path, size: int) -> None:
+    """Meets a full disk or quota before Orbax does, whose threads would each print a traceback."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        file.write(bytes(size + 2**16))
 
 
 def _checksum(leaves: list[np.ndarray]) -> np.ndarray:

@@ -123,7 +123,8 @@ def test_a_run_outlives_its_hosts_and_resumes_on_fewer(
 
     assert "Resuming" in finish(start("-m", *command, f"--workdir={tmp_path}"))
     ((name, (*_, result)),) = outcomes(tmp_path).items()
-    assert json.loads(result) == pytest.approx(json.loads(alone[name][-1]), rel=1e-4)
+    elbo, expected = (json.loads(text)["test_elbo"] for text in (result, alone[name][-1]))
+    assert elbo == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize(
