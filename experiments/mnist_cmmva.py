@@ -6,32 +6,26 @@
 from functools import partial
 
 from mmgen.cli.training import main
+from mmgen.recipes import suited
 from mmgen.recipes.max_margin import MaxMarginSettings
 from mmgen.report.comparison import side_by_side, trade_off
 from mmgen.sweep.experiment import Experiment
 
+FAST = suited.CMMVA
+PAPER = MaxMarginSettings(
+    epochs=600,
+    batch_size=500,
+    learning_rate=3e-4,
+    schedule="paper_mnist",
+    initializer="glorot",
+    weight_decay=None,
+    prior_variance=None,
+)
+
 EXPERIMENT = Experiment(
     name="mnist_cmmva",
-    fast=MaxMarginSettings(
-        epochs=24,
-        learning_rate=1.5e-3,
-        optimizer="muon",
-        shrinkage=0.05,
-        dropout=0.25,
-        feature_dropout=0.0,
-        classifier_dropout=0.5,
-        smoothing=0.6,
-        C_start=0.2,
-    ),
-    paper=MaxMarginSettings(
-        epochs=600,
-        batch_size=500,
-        learning_rate=3e-4,
-        schedule="paper_mnist",
-        initializer="glorot",
-        weight_decay=None,
-        prior_variance=None,
-    ),
+    fast=FAST,
+    paper=PAPER,
     summaries=(partial(trade_off, "elbo"), partial(side_by_side, "samples", 4)),
 )
 

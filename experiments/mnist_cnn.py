@@ -9,8 +9,8 @@ from mmgen.sweep.experiment import Experiment
 
 EXPERIMENT = Experiment(
     name="mnist_cnn",
-    fast=replace(CnnSettings.like(mnist_cmmva.EXPERIMENT.fast), feature_dropout=0.5),
-    paper=CnnSettings.like(mnist_cmmva.EXPERIMENT.paper),
+    fast=replace(CnnSettings.like(mnist_cmmva.FAST), feature_dropout=0.5),
+    paper=CnnSettings.like(mnist_cmmva.PAPER),
 )
 
 if __name__ == "__main__":

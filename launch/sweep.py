@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     words = list(argv or sys.argv)
     split = words.index("--") if "--" in words else len(words)
     with messages(RESUMING):
-        options = CommandLine(__doc__, words[:split], [Options()]).single(Options())
+        options = CommandLine(__doc__ or "", words[:split], [Options()]).single(Options())
         backend = BACKENDS[options.backend]
         if options.status and options.workdir:
             workdir = Path(options.workdir).expanduser().resolve()

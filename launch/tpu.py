@@ -12,7 +12,7 @@ from pathlib import Path
 
 from launch.job import Job, label, shown
 from launch.options import Options
-from mmgen.data import builtin
+from mmgen.data.sources import is_path
 from mmgen.errors import UserError
 from mmgen.report.progress import say
 from mmgen.store.folder import RunFolder
@@ -97,7 +97,7 @@ def _unpacking(archive: Path, folder: str) -> str:
 
 def _inputs(job: Job) -> dict[str, str]:
     """The files here that the flags name, and what they are called on the workers."""
-    values = [v for values in job.paths.values() for v in values if v not in ("", *builtin.NAMES)]
+    values = [v for values in job.paths.values() for v in values if is_path(v)]
     return {
         value: f"inputs/{label(path)}/{path.name}"
         for value in values

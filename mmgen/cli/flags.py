@@ -23,13 +23,19 @@ _PARSERS: dict[type, Any] = {
 class CommandLine:
     """Flags for each setting of the `defaults`, parsed from `argv`.
 
-    `paper` only adds its own values to the help.
+    `paper` only adds its own values to the help. `arguments` names the words that are no flags.
     """
 
     def __init__(
-        self, about: str, argv: Sequence[str], defaults: Sequence[Any], paper: Any = None
+        self,
+        about: str,
+        argv: Sequence[str],
+        defaults: Sequence[Any],
+        paper: Any = None,
+        arguments: Sequence[str] = (),
     ) -> None:
         self._flags = flags.FlagValues()
+        self._flags.set_gnu_getopt()
         for settings in defaults:
             for name in declarations(settings):
                 self._define(settings, name, paper)
@@ -37,10 +43,12 @@ class CommandLine:
             print(f"{about.strip()}\n{self._flags.get_help(include_special_flags=False)}")
             sys.exit(0)
         try:
-            _, *stray = self._flags(list(argv))
+            _, *self.arguments = self._flags(list(argv))
         except flags.Error as error:
             raise UserError(f"{error}\n--helpshort lists the flags.") from error
-        if stray:
+        if len(self.arguments) < len(arguments):
+            raise UserError(f"This command takes {' and '.join(arguments)}. --help says more.")
+        if stray := self.arguments[len(arguments) :]:
             raise UserError(
                 f"Unexpected argument {stray[0]!r}. Write flags as --name=value, and lists with "
                 "commas and no spaces."

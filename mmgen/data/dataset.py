@@ -29,12 +29,20 @@ class Source(NamedTuple):
         test: None if the files do not say which examples are for testing.
         validation_order: If the set has a customary validation split, a rank for each training
             example. The lowest are held out first.
+        validation_size: How many of those the files themselves set aside.
+        columns: A table's name for each value.
     """
 
     train: Split
     test: Split | None
     classes: tuple[ClassName, ...]
     validation_order: Float[np.ndarray, " examples"] | None = None
+    validation_size: int = 0
+    columns: tuple[str, ...] = ()
+
+    def holding_out_last(self, count: int) -> "Source":
+        order = -np.arange(len(self.train.y)) if count else None
+        return self._replace(validation_order=order, validation_size=count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +54,7 @@ class Dataset:
     test: Split
     classes: tuple[ClassName, ...]
     example_shape: tuple[int, ...]
+    columns: tuple[str, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -53,7 +62,13 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        return fingerprint([*self.train, *self.validation, *self.test, np.array(self.classes)])
+        names = np.array((*self.classes, *self.columns))
+        return fingerprint([*self.train, *self.validation, *self.test, names])
+
+    @cached_property
+    def has_missing(self) -> bool:
+        splits = (split.x for split in (self.train, self.validation, self.test))
+        return any(x.dtype.kind == "f" and bool(np.isnan(x).any()) for x in splits)
 
 
 def fingerprint(arrays: Iterable[np.ndarray]) -> str:

@@ -1,11 +1,14 @@
 """Checks the arrays that a reader found, and numbers their classes."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 
 from mmgen.data.dataset import Source, Split
 from mmgen.errors import UserError
+
+_FEW_CLASSES = 100
 
 
 def source_from_arrays(origin: Path, *arrays: np.ndarray) -> Source:
@@ -18,11 +21,27 @@ def source_from_arrays(origin: Path, *arrays: np.ndarray) -> Source:
     classes = np.unique(labels[0])
     if unknown := sorted(set(np.unique(labels[-1]).tolist()) - set(classes.tolist())):
         raise UserError(f"{origin} has test labels that no training example has: {unknown[:10]}.")
+    if len(classes) > max(len(labels[0]) / 2, _FEW_CLASSES):
+        raise UserError(
+            f"{origin} has {len(classes):,} different labels in {len(labels[0]):,} examples, so "
+            "they are not classes. Choose the column of classes, or group the values."
+        )
     train, *test = (
         Split(x, np.searchsorted(classes, y).astype(np.int32))
         for x, y in zip(inputs, labels, strict=True)
     )
     return Source(train, test[0] if test else None, tuple(classes.tolist()))
+
+
+def from_text(origin: Path, labels: np.ndarray) -> np.ndarray:
+    """Whole numbers if every label is one, and otherwise the text."""
+    names, indices = np.unique(labels, return_inverse=True)
+    spellings: dict[str, str] = {}
+    for name in names.tolist():
+        if (other := spellings.setdefault(name.casefold(), name)) != name and len(name) > 1:
+            raise UserError(f"{origin} has the labels {other!r} and {name!r}. Spell them alike.")
+    whole = [re.fullmatch(r"(-?[1-9]\d{0,17}|0)([.,]0+)?", name) for name in names.tolist()]
+    return np.array([int(match[1]) for match in whole if match])[indices] if all(whole) else labels
 
 
 def _inputs(origin: Path, x: np.ndarray) -> np.ndarray:
@@ -36,8 +55,8 @@ def _inputs(origin: Path, x: np.ndarray) -> np.ndarray:
             f"The examples in {origin} have shape {x.shape}, which looks like channels first. "
             "Put the channels last, with x.transpose(0, 2, 3, 1)."
         )
-    if x.dtype.kind == "f" and not np.isfinite(x).all():
-        raise UserError(f"The examples in {origin} hold NaN or infinity. Remove those examples.")
+    if x.dtype.kind == "f" and np.isinf(x).any():
+        raise UserError(f"The examples in {origin} hold infinity. Write NaN for a missing value.")
     # JAX would narrow 64-bit values anyway, and integers by wrapping round.
     return x.astype(np.float32) if x.dtype.itemsize > 4 else x
 

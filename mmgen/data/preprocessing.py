@@ -1,4 +1,4 @@
-"""Pure maps from stored pixels to a model's inputs and back. A run saves the one that it used."""
+"""Pure maps from stored values to a model's inputs and back. A run saves the one that it used."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -10,14 +10,12 @@ from jaxtyping import Array, Float, Shaped
 
 from mmgen import maxent
 from mmgen.data.dataset import Dataset, Split
-from mmgen.errors import UserError
 
 Stored = Shaped[Array, "batch *shape"]
 Inputs = Float[Array, "batch *shape"]
 
 OVERSHOOT = 1.001  # Resizing in floating point leaves white a little above its level.
 
-_WHITES = (1, 255, 65535)
 _DITHER = 0.01
 _LOGIT_LIMIT = 10.0
 
@@ -79,38 +77,32 @@ class Ranged:
     def invert(self, x: Inputs) -> Inputs:
         if self.activation == "sigmoid":
             return self.white * jnp.clip(x, 0, 1)
-        logits = jnp.linspace(-_LOGIT_LIMIT, _LOGIT_LIMIT, 2001)
-        table = maxent.activation(logits, self.activation)
-        return self.white * jax.nn.sigmoid(jnp.interp(x, table, logits))
+        return self.white * jax.nn.sigmoid(_deactivated(x, self.activation))
 
 
-Preprocessing = Pixels | ContrastNormalized | Ranged
+@dataclass(frozen=True)
+class Standardized:
+    """Centres and scales along the last axis, and then maps into a `data_range`.
+
+    What comes back is held between `low` and `high`, the extremes of the training data.
+    """
+
+    mean: tuple[float, ...]
+    scale: tuple[float, ...]
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    data_range: str = "real"
+
+    def __call__(self, x: Stored) -> Inputs:
+        x = (x.astype(float) - np.array(self.mean)) / np.array(self.scale)
+        return maxent.activation(x, self.data_range)
+
+    def invert(self, x: Inputs) -> Inputs:
+        x = _deactivated(x, self.data_range) * np.array(self.scale) + np.array(self.mean)
+        return jnp.clip(x, np.array(self.low), np.array(self.high))
 
 
-def white_level(data: Dataset) -> int:
-    """The value of white: 1, 255 or 65535, whichever is the first to cover the training pixels."""
-    splits = [split.x for split in (data.train, data.validation, data.test) if split.x.size]
-    lows, highs = [x.min() for x in splits], [x.max() for x in splits]
-    whites = {
-        next((white for white in _WHITES if high <= white * OVERSHOOT), None) for high in highs
-    }
-    white = whites.pop()
-    if min(lows) < 0 or white is None:
-        raise UserError(
-            f"The data's values run from {min(lows):g} to {max(highs):g}, so they are not pixels. "
-            "Scale them into 0 to 1."
-        )
-    if whites:
-        raise UserError(
-            f"The data's splits are on different scales, with greatest values "
-            f"{' and '.join(f'{high:g}' for high in highs)}. Scale them alike."
-        )
-    if max(highs) < white / 4:
-        raise UserError(
-            f"The data's greatest value is {max(highs):g}, so it is unclear what white is. "
-            "Scale the pixels so that white is 1 or 255."
-        )
-    return white
+Preprocessing = Pixels | ContrastNormalized | Ranged | Standardized
 
 
 def dithered(data: Dataset, white: int) -> Dataset:
@@ -127,6 +119,11 @@ def dithered(data: Dataset, white: int) -> Dataset:
         validation=dither(data.validation, 1),
         test=dither(data.test, 2),
     )
+
+
+def _deactivated(x: Inputs, data_range: str) -> Inputs:
+    a = jnp.linspace(-_LOGIT_LIMIT, _LOGIT_LIMIT, 2001)
+    return x if data_range == "real" else jnp.interp(x, maxent.activation(a, data_range), a)
 
 
 def _blur(planes: Float[Array, "... height width"]) -> Float[Array, "... height width"]:

@@ -1,5 +1,6 @@
 """Which examples a run uses, and for what. No choice here depends on the run's seed."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ class Selection(NamedTuple):
     validation_share: float = 0.0
     extra: bool = False
     most_per_class: int = 0
+    label_column: str = "label"
+    image_size: int = 0
 
 
 def select(source: Source, selection: Selection) -> Dataset:
@@ -28,7 +31,8 @@ def select(source: Source, selection: Selection) -> Dataset:
     y = source.train.y
     rows = np.flatnonzero(np.isin(y, kept))
     if source.test is None:
-        test_rows, rows = _lowest(rows, _stratified_order(y), round(_TEST_SHARE * len(rows)))
+        count = min(round(_TEST_SHARE * len(rows)), len(rows) - len(kept))
+        test_rows, rows = _lowest(rows, _stratified_order(y), count)
         test = source.train.take(test_rows)
     else:
         test = source.test.take(np.isin(source.test.y, kept))
@@ -36,7 +40,9 @@ def select(source: Source, selection: Selection) -> Dataset:
         raise UserError(f"{selection.dataset} has too few examples to leave any for testing.")
 
     size = selection.validation_size
-    size = round(selection.validation_share * len(rows)) if size is None else size
+    if size is None:
+        set_aside = np.isin(y[len(y) - source.validation_size :], kept).sum()
+        size = int(set_aside) or round(selection.validation_share * len(rows))
     if size > len(rows) - len(kept):
         raise UserError(
             f"--validation_size={size} leaves too few of the {len(rows)} examples. Lower it."
@@ -54,6 +60,13 @@ def select(source: Source, selection: Selection) -> Dataset:
             )
         rows = rows[_lowest(np.arange(len(rows)), rank_in_class(y[rows]), selection.train_size)[0]]
 
+    counts = np.bincount(y, minlength=len(source.classes))
+    if lone := [repr(source.classes[index]) for index in kept if counts[index] == 1]:
+        advice = "Each is trained on, and seldom predicted. Check for a slip in the labels."
+        warnings.warn(
+            f"These classes have one example: {', '.join(lone[:20])}. {advice}", stacklevel=1
+        )
+
     def final(split: Split) -> Split:
         x = split.x[..., None] if split.x.ndim == 3 else split.x
         return Split(np.ascontiguousarray(x), np.searchsorted(kept, split.y).astype(np.int32))
@@ -64,6 +77,7 @@ def select(source: Source, selection: Selection) -> Dataset:
         test=final(test),
         classes=tuple(source.classes[index] for index in kept),
         example_shape=source.train.x.shape[1:],
+        columns=source.columns,
     )
 
 

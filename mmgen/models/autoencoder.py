@@ -6,10 +6,12 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float, Key
 
 from mmgen import maxent
 from mmgen.models import classifier
+from mmgen.models.observations import observed_mean
 from mmgen.protocol import Batch, Keys, Metrics, Params
 
 Flat = Float[Array, "batch inputs"]
@@ -17,6 +19,7 @@ Code = Float[Array, "batch code"]
 Objective = tuple[Float[Array, " batch"], Metrics]
 
 _MAX_COVARIANCE_SIDE = 4096
+_IMPUTATION_STEPS = 15
 
 
 @dataclass(frozen=True)
@@ -26,13 +29,20 @@ class Autoencoder:
     Attributes:
         sizes: Each layer's number of features.
         ranges: The range of each layer's input.
+        has_missing: Whether it was trained with gaps. The encoder reads each as that value's mean.
     """
 
     sizes: tuple[int, ...]
     ranges: tuple[str, ...]
     classes: int
+    has_missing: bool = False
 
     cpu_batch: ClassVar[int] = 128
+    does_without_values: ClassVar[bool] = False
+
+    @property
+    def latents(self) -> int:
+        return self.sizes[-1]
 
     def decode(self, params: Params, code: Code) -> Flat:
         raise NotImplementedError
@@ -44,20 +54,23 @@ class Autoencoder:
     def objective(
         self, params: Params, x: Flat, code: Code, keys: Keys, hyper: classifier.Hyper
     ) -> Objective:
-        """The squared error, summed over an example's values."""
+        """The squared error, summed over an example's values. Missing ones are NaN in `x`."""
         mse = mean_squared_error(self.decode(params, code), x)
         return x.shape[1] * mse, {"mse": mse}
 
     def init(self, key: Key[Array, ""], x: Float[Array, "examples *shape"]) -> Params:
         encoder_key, decoder_key, classifier_key = jax.random.split(key, 3)
-        layers = _principal_layers(encoder_key, flat(x), self.sizes, self.ranges)
+        means = {"means": observed_mean(flat(x))} if self.has_missing else {}
+        x = self.filled(means, flat(x))
+        layers = _principal_layers(encoder_key, x, self.sizes, self.ranges)
         encoder = {
             f"{i}": {"kernel": each.weights, "bias": each.bias} for i, each in enumerate(layers)
         }
         return {
             "encoder": encoder,
             "classifier": classifier.init(classifier_key, self.sizes[-1], self.classes),
-            **self.init_decoder(decoder_key, flat(x), layers),
+            **self.init_decoder(decoder_key, x, layers),
+            **means,
         }
 
     def loss(self, params: Params, batch: Batch, keys: Keys, hyper: classifier.Hyper) -> Objective:
@@ -85,8 +98,13 @@ class Autoencoder:
             for part, data_range in zip(parts, self.ranges, strict=True)
         ]
 
+    def filled(self, params: Params, x: Flat) -> Flat:
+        if not self.has_missing:
+            return x
+        return jnp.where(jnp.isnan(x), lax.stop_gradient(params["means"]), x)
+
     def features(self, params: Params, x: Float[Array, "batch *shape"]) -> Code:
-        return maxent.encode(flat(x), self.layers(params))
+        return maxent.encode(self.filled(params, flat(x)), self.layers(params))
 
     def scores(self, params: Params, x: Float[Array, "batch *shape"]) -> Float[Array, "batch k"]:
         return classifier.scores(params, self.features(params, x))
@@ -96,13 +114,36 @@ class Autoencoder:
     ) -> Float[Array, "batch *shape"]:
         return self.decode(params, self.features(params, x)).reshape(x.shape)
 
+    def generate(self, params: Params, code: Code) -> Flat:
+        return self.decode(params, code)
+
+    def sample(self, params: Params, keys: Keys) -> Flat:
+        """Decodes draws from a Gaussian that was fitted to the training data's codes."""
+        mean, factor = params["codes"]["mean"], params["codes"]["factor"]
+        noise = jax.vmap(lambda key: jax.random.normal(key, (len(factor),)))(keys)
+        return self.decode(params, mean + noise @ factor)
+
+    def impute(self, params: Params, x: Array, keys: Keys, method: str, steps: int = 0) -> Array:
+        """Puts the reconstruction into the gaps, again and again. It draws nothing."""
+        is_missing = jnp.isnan(x)
+
+        def refine(_: int, guess: Array) -> Array:
+            return jnp.where(is_missing, self.reconstruct(params, guess), x)
+
+        start = self.filled(params, flat(x)).reshape(x.shape)
+        start = jnp.where(jnp.isnan(start), maxent.activation(0.0, self.ranges[0]), start)
+        return lax.fori_loop(0, _IMPUTATION_STEPS, refine, start)
+
 
 def flat(x: Float[Array, "batch *shape"]) -> Flat:
     return x.reshape(len(x), math.prod(x.shape[1:]))
 
 
 def mean_squared_error(reconstruction: Flat, x: Flat) -> Float[Array, " batch"]:
-    return jnp.mean((reconstruction - x) ** 2, axis=-1)
+    """Over the values that are observed."""
+    is_observed = ~jnp.isnan(x)
+    errors = jnp.where(is_observed, reconstruction - x, 0)
+    return jnp.sum(errors**2, axis=-1) / jnp.maximum(is_observed.sum(-1), 1)
 
 
 def pre_activation(x: Float[Array, "*shape"], data_range: str) -> Float[Array, "*shape"]:

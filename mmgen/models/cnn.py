@@ -22,6 +22,10 @@ class Cnn:
     def cpu_batch(self) -> int:
         return self.architecture.cpu_batch
 
+    @property
+    def does_without_values(self) -> bool:
+        return self.architecture.masking > 0
+
     def init(self, key: Key[Array, ""], x: Inputs) -> Params:
         encoder_key, classifier_key = jax.random.split(key)
         encoder = Encoder(self.architecture, INITIALIZERS[self.initializer])

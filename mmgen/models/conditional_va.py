@@ -1,6 +1,7 @@
 """M1 + M2 (Kingma et al., 2014): a class-conditional VAE on the latents of a frozen one."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -38,6 +39,10 @@ class ConditionalVa:
     @property
     def cpu_batch(self) -> int:
         return self.base.cpu_batch
+
+    @property
+    def does_without_values(self) -> bool:
+        return self.base.does_without_values
 
     def init(self, key: Key[Array, ""], x: Inputs) -> Params:
         base_key, label_key, posterior_key, decoder_key = jax.random.split(key, 4)
@@ -85,6 +90,13 @@ class ConditionalVa:
     def reconstruct(self, params: Params, x: Inputs) -> Inputs:
         return self.base.reconstruct(params["base"], x)
 
+    def impute(self, params: Params, *arguments: Any) -> Inputs:
+        return self.base.impute(params["base"], *arguments)
+
+    def log_likelihood(self, params: Params, *arguments: Any) -> Float[Array, " batch"]:
+        """Under the base VAE."""
+        return self.base.log_likelihood(params["base"], *arguments)
+
     def sample(self, params: Params, keys: Keys) -> Inputs:
         """Draws y, z and u in turn, and decodes the mean of x."""
         y_keys, z_keys, u_keys = split_keys(keys, 3)
@@ -93,7 +105,7 @@ class ConditionalVa:
         z = losses.gaussian_sample(z_keys, zeros, zeros)[0]
         mean, log_var = jnp.split(self._gaussian(params["decoder"], z, y), 2, axis=-1)
         u = losses.gaussian_sample(u_keys, mean, log_var)[0]
-        return self.base.likelihood.mean(self.base.decode(params["base"], u))
+        return self.base.generate(params["base"], u)
 
     def _logits(self, params: Params, u: Latents) -> Float[Array, "batch classes"]:
         return apply(_Mlp(self.base.classes), params["labels"], u)

@@ -59,7 +59,9 @@ class Pbn(Dpbn):
     """The same network, trained as a density."""
 
     def objective(self, params: Params, x: Flat, code: Code, keys: Keys, hyper: Hyper) -> Objective:
-        log_likelihood, converged = maxent.log_likelihood(x, self.layers(params))
+        log_likelihood, converged = maxent.log_likelihood(
+            self.filled(params, x), self.layers(params)
+        )
         log_likelihood = jnp.where(converged, log_likelihood, 0)
         return -log_likelihood, {"log_likelihood": log_likelihood, "solved": 1.0 * converged}
 

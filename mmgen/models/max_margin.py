@@ -1,6 +1,7 @@
 """MMVA and CMMVA: a VAE trained jointly with a max-margin classifier (Li et al., 2015)."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -54,6 +55,14 @@ class MaxMarginVae:
     def cpu_batch(self) -> int:
         return self.architecture.cpu_batch
 
+    @property
+    def latents(self) -> int:
+        return self.architecture.latents
+
+    @property
+    def does_without_values(self) -> bool:
+        return self.architecture.masking > 0
+
     def init(self, key: Key[Array, ""], x: Inputs) -> Params:
         keys = jax.random.split(key, 4)
         net, kernel_init = self.architecture, INITIALIZERS[self.initializer]
@@ -79,7 +88,7 @@ class MaxMarginVae:
         q = self.encode(params, x, dropout_keys)
         elbo = losses.elbo(
             latent_keys,
-            lambda z: self.likelihood.log_likelihood(self.decode(params, z), x),
+            partial(self._observed_log_likelihood, params, x),
             q.mean,
             q.log_var,
             num_samples=self.num_samples,
@@ -116,7 +125,7 @@ class MaxMarginVae:
         def elbo_terms(x: Inputs, q: Encoding) -> losses.ElboTerms:
             return losses.elbo_terms(
                 latent_keys,
-                lambda z: self.likelihood.log_likelihood(self.decode(params, z), x),
+                partial(self._observed_log_likelihood, params, x),
                 q.mean,
                 q.log_var,
             )
@@ -140,6 +149,10 @@ class MaxMarginVae:
     def decode(self, params: Params, z: Latents) -> Outputs:
         return apply(Decoder(self.architecture), params["decoder"], z)
 
+    def generate(self, params: Params, z: Latents) -> Inputs:
+        """The mean of p(x|z)."""
+        return self.likelihood.mean(self.decode(params, z))
+
     def features(self, params: Params, x: Inputs) -> Float[Array, "batch features"]:
         return self.encode(params, x).features
 
@@ -147,12 +160,12 @@ class MaxMarginVae:
         return classifier.scores(params, self.features(params, x))
 
     def reconstruct(self, params: Params, x: Inputs) -> Inputs:
-        return self.likelihood.mean(self.decode(params, self.encode(params, x).mean))
+        return self.generate(params, self.encode(params, x).mean)
 
     def sample(self, params: Params, keys: Keys) -> Inputs:
         """The mean of p(x|z) for z drawn from the prior."""
-        z = jax.vmap(lambda key: jax.random.normal(key, (self.architecture.latents,)))(keys)
-        return self.likelihood.mean(self.decode(params, z))
+        z = jax.vmap(lambda key: jax.random.normal(key, (self.latents,)))(keys)
+        return self.generate(params, z)
 
     def log_likelihood(
         self, params: Params, x: Inputs, keys: Keys, num_samples: int
@@ -160,7 +173,7 @@ class MaxMarginVae:
         q = self.encode(params, x)
         return losses.importance_log_likelihood(
             keys,
-            lambda z: self.likelihood.log_likelihood(self.decode(params, z), x),
+            lambda z: self.likelihood.log_likelihood(self.decode(params, z), x, ~jnp.isnan(x)),
             q.mean,
             q.log_var,
             num_samples=num_samples,
@@ -172,7 +185,7 @@ class MaxMarginVae:
         """Fills the NaNs in x, by "fit" or by the paper's "chain" from a random first guess."""
         vae = imputation.Vae(
             encode=lambda x: self.encode(params, x)[1:],
-            decode=lambda z: self.likelihood.mean(self.decode(params, z)),
+            decode=partial(self.generate, params),
             log_likelihood=lambda z, x, observed: self.likelihood.log_likelihood(
                 self.decode(params, z), x, observed
             ),
@@ -185,6 +198,10 @@ class MaxMarginVae:
         x = jnp.where(observed, x, guess)
         return imputation.impute_by_chain(chain_keys, vae, x, observed, steps=steps)
 
+    def _observed_log_likelihood(self, params: Params, x: Inputs, z: Latents) -> Array:
+        observed = ~jnp.isnan(x) if self.architecture.reads_missing else None
+        return self.likelihood.log_likelihood(self.decode(params, z), x, observed)
+
 
 def _binarized(keys: Keys, x: Inputs) -> Inputs:
-    return jax.vmap(jax.random.bernoulli)(keys, x).astype(x.dtype)
+    return jnp.where(jnp.isnan(x), x, jax.vmap(jax.random.bernoulli)(keys, x))

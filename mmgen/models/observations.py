@@ -32,12 +32,14 @@ class Bernoulli:
         return jax.random.uniform(key, shape)
 
     def initial_bias(self, x: Inputs) -> Float[Array, "..."]:
-        return jax.scipy.special.logit(jnp.clip(x.mean(0), 1e-3, 1 - 1e-3))
+        return jax.scipy.special.logit(jnp.clip(observed_mean(x), 1e-3, 1 - 1e-3))
 
 
 @dataclass(frozen=True)
 class Gaussian:
-    """The output is means, then log-variances."""
+    """The output is means, then log-variances. `least_variance` is added to each variance."""
+
+    least_variance: float = 0.0
 
     heads: ClassVar[int] = 2
 
@@ -46,6 +48,8 @@ class Gaussian:
     ) -> Float[Array, " batch"]:
         mean, log_var = jnp.split(outputs, 2, axis=-1)
         log_var = jnp.clip(log_var, -LOG_VAR_LIMIT, LOG_VAR_LIMIT)
+        if self.least_variance:
+            log_var = jnp.log(jnp.exp(log_var) + self.least_variance)
         return losses.gaussian_log_likelihood(mean, log_var, x, event_ndims=x.ndim - 1, where=where)
 
     def mean(self, outputs: Outputs) -> Inputs:
@@ -55,7 +59,14 @@ class Gaussian:
         return jax.random.normal(key, shape)
 
     def initial_bias(self, x: Inputs) -> Float[Array, "..."]:
-        return jnp.concatenate([x.mean(0), jnp.log(x.var(0) + 1e-3)], axis=-1)
+        mean = observed_mean(x)
+        return jnp.concatenate([mean, jnp.log(observed_mean((x - mean) ** 2) + 1e-3)], axis=-1)
 
 
 Likelihood = Bernoulli | Gaussian
+
+
+def observed_mean(x: Inputs, axis: int = 0) -> Float[Array, "..."]:
+    """Of the values that are not NaN, and zero if there are none."""
+    is_observed = ~jnp.isnan(x)
+    return jnp.where(is_observed, x, 0).sum(axis) / jnp.maximum(is_observed.sum(axis), 1)

@@ -27,7 +27,7 @@ class Rbm(TiedAutoencoder):
     def objective(self, params: Params, x: Flat, code: Code, keys: Keys, hyper: Hyper) -> Objective:
         index, layers = self.trained_layer, self.layers(params)
         hidden_range = (*self.ranges, "real")[index + 1]
-        visible = x
+        visible = x = self.filled(params, x)
         if index:
             below = maxent.activation(maxent.encode(x, layers[:index]), self.ranges[index])
             visible = lax.stop_gradient(below)

@@ -27,10 +27,12 @@ class UntiedVae(Autoencoder):
 
     def objective(self, params: Params, x: Flat, code: Code, keys: Keys, hyper: Hyper) -> Objective:
         head = maxent.Layer(params["log_var"]["kernel"], params["log_var"]["bias"], self.ranges[-1])
-        log_var = jnp.clip(maxent.encode(x, [*self.layers(params)[:-1], head]), -10, 10)
+        layers = [*self.layers(params)[:-1], head]
+        log_var = jnp.clip(maxent.encode(self.filled(params, x), layers), -10, 10)
 
         def log_likelihood(z: Code) -> Array:
-            return losses.gaussian_log_likelihood(self.decode(params, z), params["noise"], x)
+            mean, observed = self.decode(params, z), ~jnp.isnan(x)
+            return losses.gaussian_log_likelihood(mean, params["noise"], x, where=observed)
 
         elbo = losses.elbo(keys, log_likelihood, code, log_var)
         return -elbo, {"elbo": elbo}

@@ -49,9 +49,11 @@ class Architecture:
         encoder: The hidden layers of the encoder.
         latents: The size of z.
         decoder: The hidden layers of the decoder, then its linear output layer.
-        activation: What follows each hidden layer: "relu" or "softplus".
+        activation: What follows each hidden layer: "relu", "softplus" or "silu".
         feature_layers: How many of the encoder's last layers, side by side, are the features.
         input_noise: The deviation of Gaussian noise on what the encoder reads in training.
+        masking: The mean share of its values that are hidden from it in training.
+        reads_missing: Whether it is told which values are missing. Either way they read as zero.
     """
 
     shape: tuple[int, ...]
@@ -62,6 +64,8 @@ class Architecture:
     activation: str = "relu"
     feature_layers: int = 1
     input_noise: float = 0.0
+    masking: float = 0.0
+    reads_missing: bool = False
 
     @property
     def cpu_batch(self) -> int:
@@ -142,13 +146,57 @@ def mlp(
     )
 
 
-NETWORKS = {"mnist_convnet": mnist_convnet, "svhn_convnet": svhn_convnet, "mlp": mlp}
+def deep_convnet(
+    shape: tuple[int, ...], latents: int, heads: int, dropout: float, feature_dropout: float
+) -> Architecture:
+    """For images of any size: it halves them until no side is over six."""
+    height, width, channels = require_images(shape, "A convolutional network")
+    halvings = max(math.ceil(math.log2(max(height, width) / 6)), 2)
+    rows, columns = (math.ceil(size / 2**halvings) for size in (height, width))
+    widths = [min(16 * 2**index, 64) for index in range(halvings)]
+    return Architecture(
+        shape=shape,
+        canvas=(rows * 2**halvings, columns * 2**halvings),
+        encoder=(
+            *(Conv(own, pool=True, dropout=dropout * (own == 64)) for own in widths),
+            Conv(64),
+            Dense(500, feature_dropout),
+        ),
+        latents=latents,
+        decoder=(
+            Dense(500),
+            Grid(rows, columns, 64),
+            *(Conv(own, unpool=True) for own in reversed(widths[:-1])),
+            Conv(heads * channels, 5, unpool=True),
+        ),
+    )
+
+
+def table(
+    shape: tuple[int, ...], latents: int, heads: int, dropout: float, feature_dropout: float
+) -> Architecture:
+    """A smaller MLP, whose activation lets it learn from few rows and in few steps."""
+    units = 256 if math.prod(shape) <= 256 else 512
+    return Architecture(
+        shape=shape,
+        canvas=(),
+        encoder=(Dense(units, dropout), Dense(units, feature_dropout)),
+        latents=latents,
+        decoder=(Dense(units), Dense(heads * math.prod(shape))),
+        activation="silu",
+        feature_layers=2,
+    )
+
+
+NETWORKS = {
+    network.__name__: network for network in (mnist_convnet, svhn_convnet, deep_convnet, mlp, table)
+}
 
 
 def require_images(shape: tuple[int, ...], user: str) -> tuple[int, ...]:
     if len(shape) != 3:
         raise UserError(
             f"{user} needs images, but each example has shape {shape}. Save them as "
-            "[examples, height, width], with any channels last, or use experiments.mnist_mmva."
+            "[examples, height, width], with any channels last, or pass --network=table."
         )
     return shape

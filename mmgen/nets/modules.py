@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Key
 
 from mmgen.nets.architecture import Architecture, Conv, Dense, Grid, Layer
 from mmgen.nets.conv import conv, unpool_conv
@@ -17,7 +18,11 @@ from mmgen.protocol import Keys, Params, fold_keys
 LOG_VAR_LIMIT = 10.0
 INITIALIZERS = {"he": nn.initializers.he_uniform(), "glorot": nn.initializers.glorot_uniform()}
 
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"relu": relu, "softplus": jax.nn.softplus}
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": relu,
+    "softplus": jax.nn.softplus,
+    "silu": jax.nn.silu,
+}
 
 
 class Linear(nn.Module):
@@ -60,11 +65,12 @@ class Encoder(nn.Module):
     ) -> tuple[Float[Array, "batch features"], Float[Array, "batch units"]]:
         """Returns the features, and the last hidden layer."""
         net = self.architecture
-        if keys is not None and net.input_noise:
-            noise_keys = fold_keys(keys, len(net.encoder))
-            x += net.input_noise * jax.vmap(lambda key: jax.random.normal(key, net.shape))(
-                noise_keys
-            )
+        if keys is not None and (net.input_noise or net.masking):
+            x = jax.vmap(partial(_corrupted, net))(fold_keys(keys, len(net.encoder)), x)
+        is_missing = jnp.isnan(x)
+        x = jnp.where(is_missing, 0, x)
+        if net.reads_missing:
+            x = jnp.concatenate([x, is_missing.astype(x.dtype)], axis=-1)
         if net.canvas:
             margins = [(0, full - size) for full, size in zip(net.canvas, net.shape, strict=False)]
             x = jnp.moveaxis(jnp.pad(x, [(0, 0), *margins, (0, 0)]), 0, 2)
@@ -113,6 +119,16 @@ class Decoder(nn.Module):
         if net.canvas:
             return jnp.moveaxis(x[: net.shape[0], : net.shape[1]], 2, 0)
         return x.reshape(len(x), *net.shape[:-1], -1)
+
+
+def _corrupted(net: Architecture, key: Key[Array, ""], x: Float[Array, "*shape"]) -> Array:
+    """Each example has its own share of hidden values, from none to twice `masking`."""
+    if net.input_noise:
+        x += net.input_noise * jax.random.normal(key, x.shape)
+    if net.masking:
+        draws = jax.random.uniform(jax.random.fold_in(key, 0), (x.size + 1,))
+        x = jnp.where(draws[1:].reshape(x.shape) < 2 * net.masking * draws[0], jnp.nan, x)
+    return x
 
 
 def apply(module: nn.Module, params: Params, *inputs: Any) -> Any:

@@ -34,7 +34,9 @@ class Plan:
     @property
     def description(self) -> Description:
         model, data = self.stages[-1].model, self.data
-        return Description(model, self.preprocessing, data.classes, data.example_shape)
+        return Description(
+            model, self.preprocessing, data.classes, data.example_shape, data.columns
+        )
 
 
 @settings_class
@@ -52,9 +54,15 @@ class Settings:
     recipe: str = setting("fast", "Where the defaults come from.", choices=("fast", "paper"))
     dataset: str = setting(
         "mnist",
-        "mnist, fashion_mnist, svhn_cropped, mnist_5k, an .npz file, or a folder of IDX or SVHN "
-        "files.",
+        "mnist, fashion_mnist, svhn_cropped, mnist_5k, tfds:NAME, a .csv or .npz file, or a folder "
+        "of images, IDX files or SVHN files.",
         is_path=True,
+    )
+    label_column: str = setting(
+        "label", "A .csv's column of classes; empty if it has none.", sweeps=False, is_late=True
+    )
+    image_size: int = setting(
+        0, "Shrink image files to this longest side; 0 is 128.", bounds=(0, 4096), is_late=True
     )
     extra: bool = setting(False, "Also train on SVHN's extra split.")
     classes: tuple[str, ...] = setting((), "Keep only these classes; an empty list keeps all.")
@@ -96,6 +104,8 @@ class Settings:
             self.validation_size,
             self.validation_share or 0.0,
             self.extra,
+            label_column=self.label_column,
+            image_size=self.image_size,
         )
 
     def resolved(self, data: Dataset) -> Sequence[Self]:

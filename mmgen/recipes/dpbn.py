@@ -12,7 +12,8 @@ import optax
 from jaxtyping import Array, Float
 
 from mmgen.data.dataset import Dataset
-from mmgen.data.preprocessing import Ranged, dithered, white_level
+from mmgen.data.preprocessing import Ranged, dithered
+from mmgen.data.scaling import standardized, white_level
 from mmgen.data.splits import Selection
 from mmgen.errors import UserError
 from mmgen.models.autoencoder import Autoencoder
@@ -21,9 +22,10 @@ from mmgen.models.dpbn import Dpbn, Pbn
 from mmgen.models.rbm import Rbm
 from mmgen.models.tied import TiedAutoencoder
 from mmgen.models.untied_vae import UntiedVae
+from mmgen.protocol import Params
 from mmgen.recipes import optimizers
 from mmgen.recipes.base import Plan, Settings
-from mmgen.recipes.frozen_features import fit_classifier
+from mmgen.recipes.frozen_features import fit_classifier, fit_codes
 from mmgen.settings import setting, settings_class
 from mmgen.training.stage import Stage
 
@@ -65,7 +67,7 @@ class DpbnSettings(Settings):
     criterion: ClassVar[str] = "val_mse"
 
     model: str = setting("dpbn", "aec is the tied auto-encoder.", choices=tuple(_MODELS))
-    data_range: str = setting("unit", "The range that pixels are mapped to.", choices=_RANGES)
+    data_range: str = setting("unit", "The range that values are mapped to.", choices=_RANGES)
     unit_map: str = setting(
         "sigmoid", "How logits become the unit range.", choices=("sigmoid", "ted")
     )
@@ -148,7 +150,7 @@ class DpbnSettings(Settings):
     def plan(self, data: Dataset) -> Plan:
         hidden = self.data_range if self.hidden_range == "same" else self.hidden_range
         ranges = (self.data_range, *[hidden] * (len(self.sizes) - 1))
-        shape = self.sizes, ranges, len(data.classes)
+        shape = self.sizes, ranges, len(data.classes), data.has_missing
 
         route = (
             ["rbm", "pbn", "dpbn"]
@@ -171,11 +173,11 @@ class DpbnSettings(Settings):
                 stage(label, model, optimizer, hyper, epochs, self.batch_size)
                 for label, model in models.items()
             ]
-        white = white_level(data)
+        if not (white := white_level(data)):
+            return Plan(data, standardized(data, self.data_range), tuple(stages), _finish)
         is_sigmoid = self.data_range == "unit" and self.unit_map == "sigmoid"
         preprocessing = Ranged(white, "sigmoid" if is_sigmoid else self.data_range)
-        finish = partial(fit_classifier, standardize=True)
-        return Plan(dithered(data, white), preprocessing, tuple(stages), finish)
+        return Plan(dithered(data, white), preprocessing, tuple(stages), _finish)
 
     def hyper(self, done: Float[Array, ""], num_examples: int, has_hinge: bool) -> Hyper:
         return Hyper(
@@ -191,3 +193,7 @@ class DpbnSettings(Settings):
     def update_rule(self, steps: int, ratio: float) -> optax.GradientTransformation:
         rate = optimizers.schedule(self.schedule, self.learning_rate, steps)
         return optax.chain(optimizers.relative_adam(rate), optax.scale(ratio))
+
+
+def _finish(plan: Plan, params: Params, settings: DpbnSettings) -> Params:
+    return fit_classifier(plan, params, settings, standardize=True) | fit_codes(plan, params)

@@ -13,12 +13,13 @@ from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float
 
 from mmgen.data.dataset import Dataset
+from mmgen.data.preprocessing import ContrastNormalized, Pixels, Standardized
 from mmgen.errors import UserError
 from mmgen.losses.gaussian import Estimator
 from mmgen.models.classifier import Hyper
 from mmgen.models.cnn import Cnn
 from mmgen.models.max_margin import MaxMarginVae
-from mmgen.models.observations import Bernoulli, Gaussian
+from mmgen.models.observations import Bernoulli, Gaussian, Likelihood
 from mmgen.protocol import Params
 from mmgen.recipes.base import Plan
 from mmgen.recipes.frozen_features import fit_classifier
@@ -28,6 +29,7 @@ from mmgen.store import weights
 from mmgen.store.folder import RunFolder
 from mmgen.training.stage import Stage, carry_over
 
+_LEAST_VARIANCE = 0.05  # Or a column that is mostly one value has an unbounded likelihood.
 _VAE_PARTS = ("encoder", "posterior", "decoder")
 
 
@@ -96,9 +98,15 @@ class MaxMarginSettings(CnnSettings):
         return Plan(data, self.preprocessing(data), stages, fit_classifier, start)
 
     def vae(self, data: Dataset) -> MaxMarginVae:
-        if self.binarize and self.normalize_contrast:
-            raise UserError("--binarize needs pixels, which --normalize_contrast does not leave.")
-        likelihood = Gaussian() if self.normalize_contrast else Bernoulli()
+        preprocessing = self.preprocessing(data)
+        if self.binarize and not isinstance(preprocessing, Pixels):
+            raise UserError("--binarize needs plain pixels, which these values are not.")
+        likelihoods: dict[type, Likelihood] = {
+            Pixels: Bernoulli(),
+            ContrastNormalized: Gaussian(),
+            Standardized: Gaussian(_LEAST_VARIANCE),
+        }
+        likelihood = likelihoods[type(preprocessing)]
         estimator: Any = self.estimator
         return MaxMarginVae(
             architecture=self.architecture(data, self.latents, likelihood.heads),

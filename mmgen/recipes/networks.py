@@ -10,7 +10,9 @@ import optax
 from jaxtyping import Array, Float
 
 from mmgen.data.dataset import Dataset
-from mmgen.data.preprocessing import ContrastNormalized, Pixels, Preprocessing, white_level
+from mmgen.data.preprocessing import ContrastNormalized, Pixels, Preprocessing
+from mmgen.data.scaling import standardized, white_level
+from mmgen.errors import UserError
 from mmgen.models.classifier import Hyper
 from mmgen.models.cnn import Cnn
 from mmgen.nets.architecture import NETWORKS, Architecture, require_images
@@ -55,6 +57,13 @@ class CnnSettings(Settings):
     network: str = setting("mnist_convnet", "The architecture.", choices=tuple(NETWORKS))
     initializer: str = setting("he", "Of the hidden layers.", choices=tuple(INITIALIZERS))
     input_noise: float = setting(0.0, "The deviation of Gaussian noise on the encoder's input.")
+    masking: float = setting(
+        0.0,
+        "The mean share of values hidden from the encoder in training, which teaches it to do "
+        "without them.",
+        bounds=(0, 0.5),
+        is_late=True,
+    )
     dropout: float = setting(0.5, "The rate inside the encoder.", bounds=_DROPOUT_BOUNDS)
     feature_dropout: float = setting(0.5, "The rate on its last layer.", bounds=_DROPOUT_BOUNDS)
     normalize_contrast: bool = setting(False, "Use global and local contrast normalisation.")
@@ -77,12 +86,23 @@ class CnnSettings(Settings):
     def architecture(self, data: Dataset, latents: int = 1, heads: int = 1) -> Architecture:
         build = NETWORKS[self.network]
         net = build(data.shape, latents, heads, self.dropout, self.feature_dropout)
-        return dataclasses.replace(net, input_noise=self.input_noise)
+        return dataclasses.replace(
+            net,
+            input_noise=self.input_noise,
+            masking=self.masking,
+            reads_missing=self.masking > 0 or data.has_missing,
+        )
 
     def preprocessing(self, data: Dataset) -> Preprocessing:
-        if self.normalize_contrast:
-            require_images(data.shape, "Contrast normalisation")
-        return (ContrastNormalized if self.normalize_contrast else Pixels)(white_level(data))
+        white = white_level(data)
+        if not self.normalize_contrast:
+            return Pixels(white) if white else standardized(data)
+        require_images(data.shape, "Contrast normalisation")
+        if not white or data.has_missing:
+            raise UserError(
+                "Contrast normalisation needs whole pixels. Pass --nonormalize_contrast."
+            )
+        return ContrastNormalized(white)
 
     def stage(self, name: str, model: Model, data: Dataset) -> Stage:
         hyper = partial(type(self).hyper, num_examples=len(data.train.y))

@@ -21,7 +21,7 @@ class Entry(NamedTuple):
 
     def label(self, without: Sequence[str] = ()) -> str:
         names = [name for name in self.varied if name not in without]
-        return " ".join(f"{name}={format_setting(self.result[name])}" for name in names)
+        return " ".join(f"{name}={format_setting(self.result.get(name))}" for name in names)
 
 
 def side_by_side(name: str, columns: int, workdir: Path, entries: Sequence[Entry]) -> None:

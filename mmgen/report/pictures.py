@@ -1,5 +1,6 @@
 """Grids of examples, and the figures that hold them."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image, ImageDraw
 
-from mmgen.data.preprocessing import ContrastNormalized
+from mmgen.data.preprocessing import ContrastNormalized, Standardized
 from mmgen.trained import TrainedModel
 
 if TYPE_CHECKING:
@@ -23,6 +24,9 @@ def brightness(model: TrainedModel, images: np.ndarray) -> Float[np.ndarray, "n 
     preprocessing = model.description.preprocessing
     if isinstance(preprocessing, ContrastNormalized):
         return images / 4 + 0.5
+    if isinstance(preprocessing, Standardized):
+        black, white = min(preprocessing.low), max(preprocessing.high)
+        return (images - black) / (white - black or 1)
     return images / preprocessing.white
 
 
@@ -68,4 +72,5 @@ def plot(path: Path, width: float, height: float) -> Iterator["Figure"]:
     with matplotlib.rc_context({"text.parse_math": False}):  # Class names and tags stay text.
         figure = Figure((width, height), layout="constrained")
         yield figure
-        figure.savefig(path, dpi=110)
+        with warnings.catch_warnings(action="ignore"):  # Of letters that the font lacks.
+            figure.savefig(path, dpi=110)

@@ -1,6 +1,9 @@
 """The figures of one run. Each is skipped where the model or the data cannot give it."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +19,9 @@ RunFigure = Callable[[RunFolder, TrainedModel, Dataset], None]
 _GRID_SIDE = 8
 _ROW_LENGTH = 16
 _EMBEDDED_EXAMPLES = 2000
+_PLOTTED_EXAMPLES = 500
+_PLOTTED_COLUMNS = 12
+_LEGEND_ENTRIES = 20
 
 
 def curves(folder: RunFolder, model: TrainedModel, data: Dataset) -> None:
@@ -41,38 +47,69 @@ def curves(folder: RunFolder, model: TrainedModel, data: Dataset) -> None:
 
 
 def samples(folder: RunFolder, model: TrainedModel, data: Dataset) -> None:
-    """Samples, and for comparison as many test images as the model sees them."""
-    if model.can("sample") and len(data.shape) == 3:
+    """Samples, and for comparison as many test examples as the model sees them."""
+    if not model.can("sample"):
+        return
+    if len(data.shape) == 3:
         real = pictures.as_returned(model, mixed(data.test, _GRID_SIDE**2).x)
         for name, images in {"data": real, "samples": model.sample(_GRID_SIDE**2)}.items():
             grid = pictures.grid(pictures.brightness(model, images), _GRID_SIDE)
             grid.save(folder.figures / f"{name}.png")
+        return
+    real, drawn = data.test.x[: 20 * _PLOTTED_EXAMPLES], model.sample(_PLOTTED_EXAMPLES)
+    with _column_panels(folder, "samples", model, real) as panels:
+        for column, axes in panels:
+            both = [values[~np.isnan(values)] for values in (real[:, column], drawn[:, column])]
+            axes.hist(both, 20, density=True, histtype="step", color=["grey", "C0"])
+            axes.set_yticks([])
 
 
 def reconstructions(folder: RunFolder, model: TrainedModel, data: Dataset) -> None:
-    """Test images above their reconstructions."""
-    if model.can("reconstruct") and len(data.shape) == 3:
-        x = mixed(data.test, _ROW_LENGTH).x
-        images = np.concatenate([pictures.as_returned(model, x), model.reconstruct(x)])
-        grid = pictures.grid(pictures.brightness(model, images), len(x))
-        grid.save(folder.figures / "reconstructions.png")
+    """Test examples against their reconstructions."""
+    if model.can("reconstruct"):
+        x = mixed(data.test, _ROW_LENGTH if len(data.shape) == 3 else _PLOTTED_EXAMPLES).x
+        _compare(
+            folder, "reconstructions", model, pictures.as_returned(model, x), model.reconstruct(x)
+        )
+
+
+def imputations(folder: RunFolder, model: TrainedModel, data: Dataset) -> None:
+    """Images lose their middle, and a table a fifth of its cells."""
+    if not model.can("impute"):
+        return
+    x = mixed(data.test, _ROW_LENGTH if len(data.shape) == 3 else _PLOTTED_EXAMPLES).x
+    x = pictures.as_returned(model, x)
+    damaged = x.astype(np.float32)
+    if len(data.shape) == 3:
+        rows, columns = (slice(round(0.3 * side), round(0.7 * side)) for side in data.shape[:2])
+        damaged[:, rows, columns] = np.nan
+        _compare(folder, "imputations", model, x, damaged, model.impute(damaged))
+    else:
+        is_hidden = np.random.default_rng(0).random(x.shape) < 0.2
+        damaged[is_hidden] = np.nan
+        _compare(
+            folder, "imputations", model, x, np.where(is_hidden, model.impute(damaged), np.nan)
+        )
 
 
 def embedding(folder: RunFolder, model: TrainedModel, data: Dataset) -> None:
-    """t-SNE of the test images' features, coloured by class."""
+    """t-SNE of the test examples' features, coloured by class."""
     from sklearn.manifold import TSNE  # Slow to import.
 
     x, y = mixed(data.test, _EMBEDDED_EXAMPLES)
-    if len(y) < 4:
+    features = model.features(x)
+    if len(y) < 4 or features.shape[1] < 2:
         return
-    tsne = TSNE(perplexity=min(30, (len(y) - 1) / 3), random_state=0)
-    points = tsne.fit_transform(model.features(x))
+    points = TSNE(perplexity=min(30, (len(y) - 1) / 3), random_state=0).fit_transform(features)
     with pictures.plot(folder.figures / "embedding.png", 5.5, 4.5) as figure:
-        axes = figure.subplots()
-        for index, name in enumerate(data.classes):
-            axes.plot(*points[y == index].T, ".", markersize=3, label=str(name))
+        axes, size = figure.subplots(), 3 if len(y) > 500 else 7
+        dots = [
+            axes.plot(*points[y == k].T, ".", markersize=size)[0] for k in range(len(data.classes))
+        ]
         axes.set_axis_off()
-        figure.legend(loc="outside right center", markerscale=3)
+        if 1 < len(dots) <= _LEGEND_ENTRIES:
+            names = [str(name)[:24] for name in data.classes]
+            figure.legend(dots, names, loc="outside right center", markerscale=10 / size)
 
 
 def mixed(split: Split, count: int) -> Split:
@@ -80,4 +117,38 @@ def mixed(split: Split, count: int) -> Split:
     return split.take(np.lexsort((split.y, rank_in_class(split.y)))[:count])
 
 
-STANDARD: tuple[RunFigure, ...] = (curves, samples, reconstructions)
+def for_images(draw: RunFigure) -> RunFigure:
+    """A table's panels take seconds to draw, so they wait for a report."""
+    return lambda folder, model, data: draw(folder, model, data) if len(data.shape) == 3 else None
+
+
+def _compare(folder: RunFolder, name: str, model: TrainedModel, *versions: np.ndarray) -> None:
+    """A row of images for each version, or for each column the last version against the first."""
+    if versions[0].ndim == 4:
+        grid = pictures.grid(pictures.brightness(model, np.concatenate(versions)), len(versions[0]))
+        grid.save(folder.figures / f"{name}.png")
+        return
+    with _column_panels(folder, name, model, versions[0]) as panels:
+        for column, axes in panels:
+            axes.plot(versions[0][:, column], versions[-1][:, column], ".", markersize=4)
+            axes.plot(*[axes.get_xlim()] * 2, color="grey", linewidth=0.5)
+
+
+@contextmanager
+def _column_panels(
+    folder: RunFolder, name: str, model: TrainedModel, x: np.ndarray
+) -> Iterator[list[tuple[int, Any]]]:
+    """Axes for some of the columns that vary, spread over the table."""
+    varying = np.flatnonzero(np.fmax.reduce(x) > np.fmin.reduce(x))
+    columns = varying[:: max(math.ceil(len(varying) / _PLOTTED_COLUMNS), 1)]
+    rows = max(math.ceil(len(columns) / 4), 1)
+    with pictures.plot(folder.figures / f"{name}.png", 10, 2 * rows) as figure:
+        panels = [(column, figure.add_subplot(rows, 4, i + 1)) for i, column in enumerate(columns)]
+        for column, axes in panels:
+            axes.set_title(
+                model.columns[column][:28] if model.columns else f"column {column}", size=10
+            )
+        yield panels
+
+
+STANDARD: tuple[RunFigure, ...] = (curves, for_images(samples), for_images(reconstructions))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 METRICS = (
-    *("val_error", "test_error", "test_elbo", "test_binary_elbo"),
+    *("val_error", "test_error", "test_balanced_error", "test_elbo", "test_binary_elbo"),
     *("train_mse", "val_mse", "test_mse", "test_sampling_efficiency"),
 )
 
@@ -26,7 +26,12 @@ def varied_settings(settings: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def results_table(results: Sequence[Mapping[str, Any]], settings: Sequence[str]) -> str:
-    """The named settings, the metrics that matter, and each run's folder."""
+    header, *rows = results_cells(results, settings)
+    return markdown_table(header, rows)
+
+
+def results_cells(results: Sequence[Mapping[str, Any]], settings: Sequence[str]) -> list[list[str]]:
+    """The named settings, the metrics that matter, and each run's folder, below a header."""
     metrics = [name for name in METRICS if any(name in result for result in results)]
     rows = [
         [
@@ -37,7 +42,7 @@ def results_table(results: Sequence[Mapping[str, Any]], settings: Sequence[str])
         ]
         for result in results
     ]
-    return markdown_table([*settings, *metrics, "status", "run"], rows)
+    return [[*settings, *metrics, "status", "run"], *rows]
 
 
 def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -19,6 +19,7 @@ class Description:
     preprocessing: preprocessing.Preprocessing
     classes: tuple[ClassName, ...]
     example_shape: tuple[int, ...]
+    columns: tuple[str, ...] = ()
 
 
 _TYPES = {
@@ -27,6 +28,7 @@ _TYPES = {
         Description,
         *(architecture.Architecture, architecture.Conv, architecture.Dense, architecture.Grid),
         *(preprocessing.Pixels, preprocessing.ContrastNormalized, preprocessing.Ranged),
+        preprocessing.Standardized,
         *(observations.Bernoulli, observations.Gaussian),
         *(max_margin.MaxMarginVae, cnn.Cnn, conditional_va.ConditionalVa),
         *(dpbn.Dpbn, dpbn.Pbn, rbm.Rbm, tied.TiedAutoencoder, untied_vae.UntiedVae),

@@ -13,13 +13,14 @@ from typing import Any
 import filelock
 
 import mmgen
+from mmgen.data.splits import Selection
 from mmgen.errors import UserError
 from mmgen.protocol import Params
 from mmgen.store import weights
 from mmgen.store.description import Description, from_json, to_json
 from mmgen.store.files import read_json, write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Result = dict[str, Any]
 
@@ -36,14 +37,14 @@ class RunFolder:
         return cls(workdir / f"{prefix}-{digest[:10]}")
 
     @classmethod
-    def find_all(cls, path: Path) -> list["RunFolder"]:
-        """The run at `path`, or the runs of the workdir there: those that are done, if any are."""
+    def find_all(cls, path: Path, unfinished: bool = False) -> list["RunFolder"]:
+        """The run at `path`, or those of the workdir there. By default, any that are done."""
         path = path.expanduser()
         configs = [*path.glob("config.json")] or sorted(path.glob("*/config.json"))
         if not configs:
             raise UserError(f"{path} holds no run. Name a folder that has a config.json.")
         folders = [cls(config.parent) for config in configs]
-        return [folder for folder in folders if folder.is_done] or folders
+        return [folder for folder in folders if unfinished or folder.is_done] or folders
 
     @classmethod
     def find(cls, path: Path) -> "RunFolder":
@@ -107,9 +108,17 @@ class RunFolder:
 
     def read_config(self) -> dict[str, Any]:
         config = read_json(self.path / "config.json")
+        if not isinstance(config, dict) or "format_version" not in config:
+            raise UserError(f"{self.path} is not a run of mmgen. Name a folder that it wrote.")
         if config["format_version"] > FORMAT_VERSION:
             raise UserError(f"A newer mmgen wrote {self.path}. Upgrade mmgen to open it.")
         return config
+
+    def data_reference(self) -> tuple[Selection, str]:
+        """How the run's data was chosen, and its fingerprint."""
+        config = self.read_config()
+        selection = Selection(**config["selection"])
+        return selection._replace(classes=tuple(selection.classes)), config["data_fingerprint"]
 
     def read_model(self) -> tuple[Description, Params]:
         trained = self.read_config()["trained"]

@@ -3,10 +3,10 @@
 import csv
 import io
 from pathlib import Path
-from typing import Any
 
 import filelock
 
+from mmgen.data.delimited import as_text
 from mmgen.store.files import write_json, write_text
 from mmgen.store.folder import Result, RunFolder
 
@@ -30,11 +30,5 @@ def _as_csv(results: list[Result]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, list({name: None for result in results for name in result}))
     writer.writeheader()
-    writer.writerows({name: _as_text(value) for name, value in row.items()} for row in results)
+    writer.writerows({name: as_text(value) for name, value in row.items()} for row in results)
     return text.getvalue()
-
-
-def _as_text(value: Any) -> Any:
-    """Keeps a spreadsheet from running a tag or a path as a formula."""
-    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula else value

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
-from PIL import Image, ImageOps
 
 from mmgen import maxent
+from mmgen.data import images
 from mmgen.data.dataset import fingerprint
+from mmgen.data.scaling import white_of
 from mmgen.errors import UserError
 from mmgen.report import pictures
 from mmgen.report.tables import results_table
@@ -71,21 +72,10 @@ def run(settings: ImageSettings) -> str:
 def read_image(name: str, size: int) -> Float[np.ndarray, "height width channels"]:
     """Upright, shrunk to `size`, and scaled into [0, 1]."""
     bundled = resources.files("sklearn") / "datasets" / "images" / "china.jpg"
-    try:
-        with (Path(name).expanduser() if name else bundled).open("rb") as file:
-            image = ImageOps.exif_transpose(Image.open(file))
-    except (OSError, Image.DecompressionBombError) as error:
-        raise UserError(
-            f"Cannot read --image={name}: {error}. Name a PNG, JPEG or TIFF."
-        ) from error
-    if image.mode.startswith("I") or image.mode == "F":  # Deep grey, which converting would clip.
-        image = image.convert("F")
-        peak = np.asarray(image).max()
-        white = next((white for white in (1, 255, 65535) if peak <= white), peak)
-    else:
-        image, white = image.convert("L" if Image.getmodebase(image.mode) == "L" else "RGB"), 255
-    image.thumbnail((size, size))
-    return np.atleast_3d(np.asarray(image, np.float32) / white).clip(0, 1)
+    path = Path(name or str(bundled)).expanduser()
+    pixels = images.read(path, images.shrunk(images.upright_size(path), size))
+    white = 255 if pixels.dtype == np.uint8 else white_of(pixels.max()) or pixels.max()
+    return (pixels.astype(np.float32) / white).clip(0, 1)
 
 
 def _cosines(size: int, frequencies: int) -> Float[np.ndarray, "size frequencies"]:

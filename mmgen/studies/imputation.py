@@ -12,8 +12,7 @@ from jaxtyping import Array, Bool
 from PIL import Image
 
 from mmgen.data.dataset import fingerprint
-from mmgen.data.sources import load_dataset
-from mmgen.data.splits import Selection
+from mmgen.data.sources import load_again
 from mmgen.errors import UserError
 from mmgen.nets.architecture import require_images
 from mmgen.protocol import Keys, Params
@@ -93,17 +92,10 @@ def missing(mask: str, shape: tuple[int, ...], seed: int) -> Bool[np.ndarray, "n
 
 def _subject(folder: RunFolder, settings: ImputationSettings) -> _Subject:
     model, config = load(folder.path), folder.read_config()
-    selection = Selection(**config["selection"])
-    selection = selection._replace(dataset=settings.dataset or selection.dataset)
-    data = load_dataset(selection, settings.data_dir)
-    if data.fingerprint != config["data_fingerprint"]:
-        raise UserError(
-            f"{selection.dataset} is not the data that {folder.path} was trained on. "
-            "Name that data with --dataset."
-        )
+    data = load_again(*folder.data_reference(), settings.dataset, settings.data_dir)
     require_images(data.shape, "The imputation table")
     x, y = mixed(data.test, settings.test_size)
-    mean_image = model.preprocess(mixed(data.train, 5000).x).mean(0)
+    mean_image = np.nanmean(model.preprocess(mixed(data.train, 5000).x), axis=0)
     name = f"{config['experiment']}/{folder.path.name}"
     return _Subject(name, model, model.preprocess(x), y, mean_image)
 
@@ -121,7 +113,7 @@ def _measured(subject: _Subject, method: str, seed: int, workdir: Path) -> Resul
         for mask in MASKS:
             is_missing = np.broadcast_to(missing(mask, subject.x.shape, seed), subject.x.shape)
             filled, predicted = fill(np.where(is_missing, np.nan, subject.x), _STEPS)
-            metrics[f"{mask}_mse"] = float(np.mean((filled - subject.x)[is_missing] ** 2))
+            metrics[f"{mask}_mse"] = float(np.nanmean((filled - subject.x)[is_missing] ** 2))
             metrics[f"{mask}_error"] = float(np.mean(predicted != subject.y))
         stages = _PICTURED_STEPS if method == "chain" else (_STEPS,)
         panels = list(_filling_in(subject, fill, stages, seed))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 
 from mmgen.data.dataset import fingerprint
+from mmgen.data.sources import is_path
 from mmgen.protocol import Params
 from mmgen.recipes.base import Plan, Settings
 from mmgen.settings import identity
@@ -51,11 +52,16 @@ class Run(NamedTuple):
         return None
 
     def write_config(self, plan: Plan) -> None:
+        selection = self.settings.selection()
+        if is_path(selection.dataset):  # So that a report finds it from any folder.
+            selection = selection._replace(
+                dataset=str(Path(selection.dataset).expanduser().resolve())
+            )
         self.folder.write_config(
             plan.description,
             experiment=self.experiment.name,
             settings=dataclasses.asdict(self.settings),
-            selection=self.settings.selection()._asdict(),
+            selection=selection._asdict(),
             data_fingerprint=self.data_fingerprint,
         )
 

@@ -13,11 +13,11 @@ from mmgen.data.sources import load_dataset
 from mmgen.errors import UserError
 from mmgen.recipes.base import Settings
 from mmgen.report.progress import say
-from mmgen.settings import identity, validated
+from mmgen.settings import identity
 from mmgen.store import checkpoints, results
 from mmgen.store.folder import RunFolder
 from mmgen.sweep.compiled import CompiledPlan
-from mmgen.sweep.experiment import Experiment
+from mmgen.sweep.experiment import Experiment, Member
 from mmgen.sweep.group import Workshop, train_group
 from mmgen.sweep.interrupts import deferred_interrupts
 from mmgen.sweep.operation import Operation
@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 
 def run_sweep(
-    experiment: Experiment, members: Sequence[Settings], how: Operation, hosts: Hosts = ALONE
+    experiment: Experiment, members: Sequence[Member], how: Operation, hosts: Hosts = ALONE
 ) -> tuple[list[Run], list[Run]]:
     """Trains this share's runs that are not done, and returns them and the whole sweep's runs.
 
@@ -42,7 +42,7 @@ def run_sweep(
     mesh = devices.grid(how.devices_per_run)
     load = lru_cache(maxsize=1)(partial(load_dataset, data_dir=how.data_dir))
     resolved = [
-        (index % how.num_shares, validated(settings), data.fingerprint)
+        (index % how.num_shares, settings, data.fingerprint)
         for index, member in enumerate(members)
         for data in [load(member.selection())]
         for settings in member.resolved(data)

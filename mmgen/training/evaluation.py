@@ -12,6 +12,8 @@ from mmgen.protocol import Batch, Keys, Model, Params, example_keys
 from mmgen.training import devices
 from mmgen.training.step import Preprocess
 
+_IMBALANCE = 3  # Beyond this ratio of class sizes, the plain error can hide a class that is lost.
+
 
 def map_examples(fn: Callable[..., Any], cpu_batch: int) -> Callable[..., Any]:
     """Turns `fn(params, keys, *arrays)` into a function of `(params, seed, *arrays)` of any length.
@@ -61,6 +63,11 @@ def evaluator(model: Model, preprocess: Preprocess) -> Callable[..., dict[str, f
         params: Params, seed: int, x: Shaped[np.ndarray, "n *shape"], y: Int[np.ndarray, " n"]
     ) -> dict[str, float]:
         metrics = mapped(devices.to_local(params), seed, x, y)
-        return {name: float(values.mean(dtype=np.float64)) for name, values in metrics.items()}
+        means = {name: float(values.mean(dtype=np.float64)) for name, values in metrics.items()}
+        counts = np.bincount(y)
+        if "error" in metrics and counts.max() > _IMBALANCE * counts[counts > 0].min():
+            errors = np.bincount(y, metrics["error"])
+            means["balanced_error"] = float(np.mean(errors[counts > 0] / counts[counts > 0]))
+        return means
 
     return evaluate

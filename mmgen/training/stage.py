@@ -25,7 +25,7 @@ def carry_over(fresh: Params, previous: Params) -> Params:
     return fresh | kept
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Stage:
     """One model trained by one optimiser.
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Generator
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -61,14 +61,7 @@ class Trainer:
         epochs = max(stage.epochs / _MAX_REPORTS, report_examples / len(x))
         self._period = self.steps_per_epoch * math.ceil(epochs)
         self._mesh, self._step = mesh, Step(stage, stage_index, len(x), preprocess)
-        self._init = jax.jit(partial(_init_members, self._step))
-        own, shared = devices.BY_MEMBER_AND_EXAMPLE, devices.EVERYWHERE
-        data = own if self.feed.is_streamed else shared
-        self.advance = devices.over_teams(
-            partial(_take_steps, self._step, self.feed.is_streamed),
-            mesh,
-            (devices.BY_MEMBER, devices.BY_MEMBER, data, own, devices.BY_EXAMPLE, shared),
-        )
+        self._init, self.advance = _compiled(self._step, self.feed.is_streamed, mesh)
 
     def init(self, settings: Any, previous: Params) -> State:
         return self._init(settings, previous, self.feed.sample())
@@ -131,6 +124,15 @@ class Trainer:
     def _count(self, step: int, pace: int) -> int:
         """How many steps the call that starts at `step` takes."""
         return min(pace, self.feed.capacity, self._period - step % self._period, self.steps - step)
+
+
+@lru_cache(maxsize=8)
+def _compiled(step: Step, is_streamed: bool, mesh: Mesh) -> tuple[Any, Any]:
+    """Shared by the trainers of one stage on different data of one shape."""
+    own, shared, by_member = devices.BY_MEMBER_AND_EXAMPLE, devices.EVERYWHERE, devices.BY_MEMBER
+    specs = by_member, by_member, own if is_streamed else shared, own, devices.BY_EXAMPLE, shared
+    advance = devices.over_teams(partial(_take_steps, step, is_streamed), mesh, specs)
+    return jax.jit(partial(_init_members, step)), advance
 
 
 def _init_members(step: Step, settings: Any, previous: Params, sample: Examples) -> State:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from experiments import mnist_cmmva, mnist_dpbn
@@ -7,9 +9,8 @@ EXPERIMENT = mnist_cmmva.EXPERIMENT
 
 
 def members(*flags):
-    return EXPERIMENT.members(
-        CommandLine("", ["x", *flags], [EXPERIMENT.fast]).grid(EXPERIMENT.fast)
-    )
+    grid = CommandLine("", ["x", *flags], [EXPERIMENT.fast]).grid(EXPERIMENT.fast)
+    return [replace(member.recipe, **member.chosen) for member in EXPERIMENT.members(grid)]
 
 
 def test_comma_lists_make_a_grid_and_plain_lists_do_not():

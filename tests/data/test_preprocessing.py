@@ -3,7 +3,8 @@ import pytest
 from scipy import ndimage
 
 from mmgen.data.dataset import Dataset, Split
-from mmgen.data.preprocessing import ContrastNormalized, Pixels, Ranged, dithered, white_level
+from mmgen.data.preprocessing import ContrastNormalized, Pixels, Ranged, dithered
+from mmgen.data.scaling import standardized, white_level
 from mmgen.errors import UserError
 
 BYTES = np.arange(256, dtype=np.uint8).reshape(4, 8, 8, 1)
@@ -22,12 +23,27 @@ def test_pixels_in_any_usual_scale_become_the_same_inputs(x):
     np.testing.assert_allclose(pixels.invert(pixels(x)), x, 1e-6)
 
 
-@pytest.mark.parametrize(
-    "data", [dataset(BYTES / 128 - 1), dataset(BYTES, BYTES / 255), dataset(BYTES / 240)]
-)
-def test_values_that_are_not_pixels_on_one_scale_are_refused(data):
-    with pytest.raises(UserError, match="Scale the"):
-        white_level(data)
+def test_splits_on_different_scales_are_refused():
+    with pytest.raises(UserError, match="Scale them alike"):
+        white_level(dataset(BYTES, BYTES / 255))
+
+
+@pytest.mark.parametrize("x", [BYTES / 128 - 1, BYTES / 16, BYTES.reshape(32, 8)])
+def test_what_is_not_pixels_is_standardised(x):
+    data = dataset(x)
+    scaling = standardized(data)
+    assert white_level(data) is None
+    np.testing.assert_allclose([scaling(x).mean(), scaling(x).std()], [0, 1], atol=1e-5)
+    np.testing.assert_allclose(scaling.invert(scaling(x)), x, atol=1e-4)
+
+
+@pytest.mark.parametrize("data_range", ["real", "positive", "unit"])
+def test_columns_in_unlike_units_come_back_from_each_range(rng, data_range):
+    x = np.float32(rng.normal(size=(50, 4)) * [1e-6, 1, 1e6, 0] + [0, 5, 0, 7])
+    x[0, 1] = np.nan
+    scaling = standardized(dataset(x), data_range)
+    np.testing.assert_allclose(np.nanstd(standardized(dataset(x))(x), 0), [1, 1, 1, 0], 1e-5)
+    np.testing.assert_allclose(scaling.invert(scaling(x))[1:], x[1:], 1e-2)
 
 
 def test_contrast_normalisation_matches_scipy(rng):

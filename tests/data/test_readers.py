@@ -111,7 +111,7 @@ def test_npz_labels_keep_their_own_names(tmp_path):
         ({"x": IMAGES, "y": np.eye(3)[LABELS]}, "not one-hot"),
         ({"x": IMAGES, "y": LABELS + 0.5}, "whole numbers or text"),
         ({"x": IMAGES[:, None], "y": LABELS}, "channels first"),
-        ({"x": IMAGES * np.nan, "y": LABELS}, "NaN"),
+        ({"x": IMAGES + np.inf, "y": LABELS}, "infinity"),
         ({"x_train": IMAGES, "y_train": LABELS, "x_test": IMAGES}, "It needs"),
         ({"x_train": IMAGES, "y_train": LABELS, "x_test": IMAGES, "y_test": LABELS + 1}, r"\[3\]"),
     ],

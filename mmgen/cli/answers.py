@@ -1,0 +1,102 @@
+"""The commands that use finished runs: `mmgen predict`, `impute`, `sample` and `report`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mmgen import files
+from mmgen.cli.flags import CommandLine
+from mmgen.cli.process import command
+from mmgen.errors import UserError
+from mmgen.report.progress import say
+from mmgen.settings import setting
+from mmgen.store.folder import RunFolder
+from mmgen.trained import load
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predict:
+    """mmgen predict RUN_DIR INPUT: classifies a .csv, .npy, .npz, image or folder of images."""
+
+    output: str = setting("", "A .csv with scores, or a .npy or .npz of labels. Unset, it prints.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Impute:
+    """mmgen impute RUN_DIR INPUT: fills a .csv's empty cells, NaNs, or transparent pixels."""
+
+    output: str = setting("", "A file of the same kind as INPUT.")
+    seed: int = setting(0, "Seeds the draws.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    """mmgen sample RUN_DIR: makes new examples."""
+
+    output: str = setting("", "A .csv, .npy or .npz, or a .png of images side by side.")
+    n: int = setting(64, "How many.", bounds=(1, 10**9))
+    seed: int = setting(0, "Seeds the draws.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """mmgen report WORKDIR: writes WORKDIR/report.html, one page that needs no other file."""
+
+    dataset: str = setting("", "Where the runs' data is, if it has moved since they were trained.")
+    data_dir: str = setting("", "Holds built-in data sets; else $MMGEN_DATA_DIR, else your cache.")
+
+
+def predict(argv: Sequence[str]) -> None:
+    with command():
+        options, run, source = _parsed(Predict(), argv, "RUN_DIR", "INPUT")
+        target = _target(options.output, run, source) if options.output else None
+        count = files.predict(load(run), source, target)
+        if target:
+            say(f"Wrote {count:,} predictions to {target}")
+
+
+def impute(argv: Sequence[str]) -> None:
+    with command():
+        options, run, source = _parsed(Impute(), argv, "RUN_DIR", "INPUT")
+        target = _target(options.output, run, source)
+        say(f"Filled {files.impute(load(run), source, target, options.seed):,} values in {target}")
+
+
+def sample(argv: Sequence[str]) -> None:
+    with command():
+        options, run = _parsed(Sample(), argv, "RUN_DIR")
+        target = _target(options.output, run)
+        files.sample(load(run), target, options.n, options.seed)
+        say(f"Wrote {options.n:,} samples to {target}")
+
+
+def report(argv: Sequence[str]) -> None:
+    from mmgen.report import page
+
+    with command():
+        options, workdir = _parsed(Report(), argv, "WORKDIR")
+        say(f"Wrote {page.write(workdir, options.dataset, options.data_dir)}")
+
+
+def _parsed(defaults: Any, argv: Sequence[str], *names: str) -> tuple[Any, ...]:
+    line = CommandLine(defaults.__doc__, argv, [defaults], arguments=names)
+    paths = [Path(word).expanduser() for word in line.arguments]
+    if absent := [path for path in paths if not path.exists()]:
+        raise UserError(f"{absent[0]} does not exist. Check the path.")
+    return line.single(defaults), *paths
+
+
+def _target(output: str, run: Path, *sources: Path) -> Path:
+    if not output:
+        raise UserError("Name the file to write, as --output=FILE.")
+    target = Path(output).expanduser()
+    if target.exists():
+        used = [*sources, *RunFolder.find(run).path.iterdir(), *run.glob("results.*")]
+        if any(target.samefile(path) for path in used):
+            raise UserError(f"--output={output} would overwrite an input. Name another file.")
+        if not target.is_file():
+            raise UserError(f"--output={output} is not a plain file. Name one.")
+    if not target.parent.is_dir():
+        raise UserError(f"The folder of --output={output} does not exist. Make it first.")
+    return target

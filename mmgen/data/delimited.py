@@ -1,0 +1,202 @@
+"""CSV files as people save them, read in pieces of bounded size.
+
+The header is the first row that has a name we look for, which also tells the separator.
+"""
+
+import csv
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from mmgen.errors import UserError
+
+SUFFIXES = (".csv", ".tsv", ".txt")
+MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "?"})
+
+_SEPARATORS = ",;\t|"
+_HEAD_LINES = 200
+_PIECE_CELLS = 2**17
+_MAX_LINE = 2**22
+_COMMA_DECIMAL = re.compile(r"[-+]?(\d*,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+)([eE][-+]?\d+)?")
+_MINUS = str.maketrans({"−": "-"})
+_COMMA = str.maketrans({",": ".", ".": "x", "−": "-"})  # Beside decimal commas, a dot is unclear.
+
+
+class Row(NamedTuple):
+    """`text` is the row as the file has it, and `line` is where it ends."""
+
+    line: int
+    cells: list[str]
+    text: str
+
+
+class Sheet(NamedTuple):
+    """A file, and how it is laid out. `names` are those of the header, trimmed."""
+
+    path: Path
+    separator: str
+    header_line: int
+    names: tuple[str, ...]
+    has_decimal_commas: bool
+
+    @classmethod
+    def open(cls, path: Path, wanted: Collection[str]) -> "Sheet":
+        """With none of the `wanted` names in it, the header is the first of the fullest rows."""
+        with _text(path) as file:
+            head = list(islice(_lines(path, file), _HEAD_LINES))
+        keys = {key(name) for name in wanted}
+
+        parsed = {mark: list(_rows(path, iter(head), mark, strict=False)) for mark in _SEPARATORS}
+        options = [
+            (mark, row, [key(cell) for cell in row.cells if cell.strip()])
+            for mark, rows in parsed.items()
+            for row in rows
+        ]
+        if not (fullest := max((len(filled) for *_, filled in options), default=0)):
+            raise UserError(f"{path} is empty. It needs a header, and a row for each example.")
+        # A title has fewer cells than the table, and a header may leave one name out.
+        enough = max(fullest - 1, min(fullest, 2))
+        separator, header, _ = max(
+            options, key=lambda o: (len(keys.intersection(o[2])), len(o[2]) >= enough)
+        )
+        cells = (cell for row in parsed[separator] if row.line > header.line for cell in row.cells)
+        has_commas = any(_COMMA_DECIMAL.fullmatch(cell.strip()) for cell in cells)
+        names = tuple(name.strip() for name in header.cells)
+        return cls(path, separator, header.line, names, has_commas)
+
+    def column(self, name: str) -> int | None:
+        """The column of that name. Letter case and spaces count only if they tell two apart."""
+        alike = _positions(self.names).get(key(name), [])
+        matches = [i for i in alike if self.names[i] == name] or alike
+        if len(matches) > 1:
+            raise UserError(f"{self.path} has two columns called {name!r}. Rename one.")
+        return matches[0] if matches else None
+
+    def pieces(self) -> Iterator[list[Row]]:
+        """Every row of the file, those above the header and the blank ones too."""
+        with _text(self.path) as file:
+            rows = _rows(self.path, _lines(self.path, file), self.separator, strict=True)
+            while piece := list(islice(rows, max(_PIECE_CELLS // len(self.names), 64))):
+                yield piece
+
+    def examples(self, piece: Sequence[Row]) -> list[Row]:
+        rows = [row for row in piece if row.line > self.header_line and "".join(row.cells).strip()]
+        named = max(index for index, name in enumerate(self.names) if name) + 1
+        for row in rows:
+            if len(row.cells) != len(self.names):
+                if len(row.cells) < named or "".join(row.cells[len(self.names) :]).strip():
+                    raise UserError(
+                        f"Line {row.line} of {self.path} has {len(row.cells)} cells, and its header"
+                        f" has {len(self.names)}. Correct or remove that line."
+                    )
+                row.cells.extend([""] * (len(self.names) - len(row.cells)))
+        return rows
+
+    def numbers(
+        self, cells: Sequence[str]
+    ) -> tuple[Float[np.ndarray, " rows"], Bool[np.ndarray, " rows"]]:
+        """A column's values, NaN where they are missing or are not numbers, and which are not."""
+        try:
+            if self.has_decimal_commas or "_" in "".join(cells):  # float() reads 1_2 as 12.
+                raise ValueError
+            values = np.array([float(cell) if cell else np.nan for cell in cells])
+        except ValueError:
+            values = np.array([self._number(cell) for cell in cells])
+        is_bad = abs(values) > np.finfo(np.float32).max
+        return np.where(is_bad, np.nan, values), is_bad
+
+    def refusal(self, line: int, column: int, cell: str) -> UserError:
+        mark = "comma" if self.has_decimal_commas else "point"
+        return UserError(
+            f"Line {line} of {self.path} has {cell[:40]!r} in the column {self.names[column]!r}. "
+            f"Write a plain finite number, with a decimal {mark} and no thousands separator or "
+            "unit, or leave the cell empty."
+        )
+
+    def written(self, value: float) -> str:
+        return f"{value:.7g}".replace(".", "," if self.has_decimal_commas else ".")
+
+    def rewritten(self, row: Row, changes: dict[int, str]) -> str:
+        """The row's text, with other cells in the columns of `changes` and all else as it was."""
+        if not changes:
+            return row.text
+        body = row.text.rstrip("\r\n")
+        cell = rf'( *"(?:[^"]|"")*"|[^{self.separator}]*)[{self.separator}]'
+        cells = re.findall(cell, body + self.separator)
+        for index, text in changes.items():
+            cells[index] = f'"{text}"' if self.separator in text else text
+        return self.separator.join(cells) + row.text[len(body) :]
+
+    def _number(self, cell: str) -> float:
+        if cell.strip().lower() in MISSING:
+            return np.nan
+        try:
+            text = cell.translate(_COMMA if self.has_decimal_commas else _MINUS)
+            return float(text.replace("_", "x"))
+        except ValueError:
+            return np.inf
+
+
+def key(name: str) -> str:
+    return " ".join(name.lstrip("\ufeff").split()).casefold()
+
+
+def as_text(value: object) -> object:
+    """Keeps a spreadsheet from running a name or a tag as a formula."""
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value
+
+
+@lru_cache(maxsize=1)
+def _positions(names: tuple[str, ...]) -> dict[str, list[int]]:
+    positions = defaultdict(list)
+    for index, name in enumerate(names):
+        positions[key(name)].append(index)
+    return positions
+
+
+@contextmanager
+def _text(path: Path) -> Iterator[TextIO]:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            yield file
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+
+
+def _lines(path: Path, file: TextIO) -> Iterator[str]:
+    while line := file.readline(_MAX_LINE):
+        if len(line) == _MAX_LINE or "\0" in line:
+            raise UserError(
+                f"{path} is not UTF-8 text with lines under 4 MiB. Save it as CSV UTF-8."
+            )
+        yield line
+
+
+def _rows(path: Path, lines: Iterator[str], separator: str, strict: bool) -> Iterator[Row]:
+    taken: list[str] = []
+
+    def noted() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line
+
+    reader = csv.reader(noted(), delimiter=separator, skipinitialspace=True, strict=strict)
+    try:
+        for cells in reader:
+            yield Row(reader.line_num, cells, "".join(taken))
+            taken.clear()
+    except csv.Error as error:
+        if strict:  # Otherwise this is only a guess at the separator.
+            line = reader.line_num - len(taken) + 1
+            raise UserError(
+                f"Line {line} of {path} is not CSV: {error}. Check its quotes."
+            ) from error

@@ -1,0 +1,167 @@
+"""Image files, and folders with one subfolder per class."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from jaxtyping import Shaped
+from PIL import ExifTags, Image, ImageOps
+
+from mmgen.data.dataset import Source
+from mmgen.data.labels import from_text, source_from_arrays
+from mmgen.errors import UserError
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_SPLITS = {
+    "train": 0,
+    "training": 0,
+    "val": 1,
+    "valid": 1,
+    "validation": 1,
+    "test": 2,
+    "testing": 2,
+}
+_MAX_PIXELS = 80_000_000
+_MAX_BYTES = 2**34
+_USUAL_SIDE = 128
+_FILES_PER_TASK = 256
+
+File = Path | IO[bytes]
+Size = tuple[int, int]  # Width and height, as in Pillow.
+Pixels = Shaped[np.ndarray, "height width channels"]
+
+
+def find(folder: Path) -> list[Path]:
+    """Every image below a folder, in order, but for hidden ones and macOS's copies."""
+    found = []
+    for path in sorted(filter(_is_visible, folder.iterdir())):
+        if path.suffix.lower() in SUFFIXES and not path.is_dir():
+            found.append(path)
+        elif path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):
+            found += find(path)
+    return found
+
+
+def read_folder(folder: Path, longest_side: int) -> Source:
+    """Any images for validation come last among those for training, and are held out first."""
+    parts = {_SPLITS.get(path.name.lower()): path for path in _subfolders(folder)}
+    roots = (
+        {split: path for split, path in parts.items() if split is not None}
+        if 0 in parts
+        else {0: folder}
+    )
+    listed = [
+        (split, own.name, path)
+        for split in sorted(roots)
+        for own in _subfolders(roots[split])
+        for path in find(own)
+    ]
+    if empty := [
+        str(root) for split, root in roots.items() if split not in {s for s, *_ in listed}
+    ]:
+        raise UserError(f"{empty[0]} has no subfolders of images. Make one for each class.")
+    splits, names, paths = zip(*listed, strict=True)
+    x, y = read_all(paths, longest_side), from_text(folder, np.array(names))
+    held_out, end = splits.count(1), len(splits) - splits.count(2)
+    source = source_from_arrays(folder, x[:end], y[:end], *[x[end:], y[end:]] * (2 in roots))
+    return source.holding_out_last(held_out)
+
+
+def read_all(files: Sequence[File], longest_side: int) -> Shaped[np.ndarray, "n height width ..."]:
+    """All at their commonest size, shrunk to `longest_side`. Without colour, without channels."""
+    sizes = Counter(map(upright_size, files))
+    width, height = shrunk(sizes.most_common(1)[0][0], longest_side or _USUAL_SIDE)
+    if len(files) * width * height * 3 > _MAX_BYTES:
+        raise UserError(
+            f"{len(files):,} images of {width}×{height} pass 16 GiB. Lower --image_size."
+        )
+    if resized := len(files) - sizes[width, height]:
+        warnings.warn(
+            f"Resized {resized:,} images to {width}×{height}; see --image_size.", stacklevel=1
+        )
+
+    def read_some(start: int) -> list[Pixels]:
+        return [read(file, (width, height)) for file in files[start : start + _FILES_PER_TASK]]
+
+    with ThreadPoolExecutor(1 if width * height < 64**2 and not resized else None) as pool:
+        pieces = pool.map(read_some, range(0, len(files), _FILES_PER_TASK))
+        images = [image for piece in pieces for image in piece]
+    kinds = {image.dtype for image in images}
+    if len(kinds) > 1 and np.dtype(np.float32) in kinds:
+        raise UserError("Some images hold whole numbers and some fractions. Save them all alike.")
+    channels = max(image.shape[-1] for image in images)
+    x = np.empty((len(images), height, width, channels), np.result_type(*kinds))
+    for index, image in enumerate(images):
+        x[index] = image if image.dtype == x.dtype else image * np.uint16(257)
+    return x[..., 0] if channels == 1 or np.all(x[..., :1] == x[..., 1:]) else x
+
+
+def read(file: File, size: Size | None = None, is_grey: bool = False) -> Pixels:
+    """Upright, on white where it is transparent, and cropped and resized to `size`.
+
+    Deep grey is uint16 or float32, and everything else is bytes.
+    """
+    with _opened(file) as stored:
+        if size:
+            stored.draft(None, (max(size), max(size)))  # A JPEG then decodes at a smaller scale.
+        ImageOps.exif_transpose(stored, in_place=True)
+        image: Image.Image = stored
+        is_deep = image.mode.startswith(("I", "F"))
+        if image.has_transparency_data and not is_deep:
+            image = Image.alpha_composite(
+                Image.new("RGBA", image.size, "white"), image.convert("RGBA")
+            )
+        is_grey = is_grey or stored.mode in ("1", "L", "LA")
+        image = image.convert("F" if is_deep else "L" if is_grey else "RGB")
+        if size and size != image.size:
+            image = ImageOps.fit(image, size, Image.Resampling.BILINEAR)
+        pixels = np.atleast_3d(np.asarray(image))
+        is_whole = stored.mode.startswith("I") and 0 <= pixels.min() <= pixels.max() < 2**16
+        return pixels.round().astype(np.uint16) if is_whole else pixels
+
+
+def transparent(file: File) -> Shaped[np.ndarray, "height width"]:
+    with _opened(file) as image:
+        return np.asarray(ImageOps.exif_transpose(image).convert("RGBA").getchannel("A")) < 255
+
+
+def shrunk(size: Size, longest_side: int) -> Size:
+    width, height = (max(1, round(side * min(1, longest_side / max(size)))) for side in size)
+    return width, height
+
+
+def upright_size(file: File) -> Size:
+    with _opened(file) as image:
+        # Asking a PNG for its EXIF would decode it whole.
+        is_turned = image.format != "PNG" and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+        return (image.height, image.width) if is_turned else image.size
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[Image.Image]:
+    try:
+        with Image.open(file, formats=_FORMATS) as image:
+            if image.width * image.height > _MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
+    except Image.DecompressionBombError as error:
+        raise UserError(
+            f"{file} claims over 80 megapixels, which is the limit. Shrink it."
+        ) from error
+    except (OSError, ValueError, SyntaxError) as error:
+        raise UserError(f"Cannot read the image {file}: {error}. Replace or remove it.") from error
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if _is_visible(path) and path.is_dir())
+
+
+def _is_visible(path: Path) -> bool:
+    return not path.name.startswith((".", "__"))

@@ -1,0 +1,96 @@
+"""A CSV file as a data set: which columns are values, which is the label, and which are neither."""
+
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from mmgen.data.dataset import Source
+from mmgen.data.delimited import MISSING, Sheet, key
+from mmgen.data.labels import from_text, source_from_arrays
+from mmgen.errors import UserError
+
+_MAX_BYTES = 2**34
+_MAX_COLUMNS = 100_000
+_ID_NAME = re.compile(r"|unnamed: \d+|index|row|id|.*[ _.-]id|id[ _.-].*")
+_DECORATED_NUMBER = re.compile(r"[^\w\s]{0,2} ?\d[\d.,'’\s]*[^\w\s]?")
+
+
+def read(path: Path, label_column: str) -> Source:
+    """With no `label_column`, all examples are of one class."""
+    if path.stat().st_size > _MAX_BYTES:
+        raise UserError(f"{path} is over the limit of 16 GiB. Train on a part of it.")
+    sheet = Sheet.open(path, [label_column] if label_column else [])
+    label = sheet.column(label_column) if label_column else None
+    if label_column and label is None:
+        raise UserError(
+            f"{path} has no column called {label_column!r}. Its header reads "
+            f"{', '.join(sheet.names[:30])[:500]}. Name the column of classes with "
+            "--label_column, or pass --label_column= if there is none."
+        )
+    if len(sheet.names) > _MAX_COLUMNS:
+        raise UserError(f"{path} has over {_MAX_COLUMNS:,} columns, which is the limit.")
+    values, labels, is_text = _parsed(sheet, label)
+    reasons = {
+        index: "text" if is_text[index] else _why_useless(name, values[:, index])
+        for index, name in enumerate(sheet.names)
+        if index != label
+    }
+    kept = [index for index, reason in reasons.items() if not reason]
+    if not kept:
+        raise UserError(f"{path} has no column of numbers to learn from. Check its header.")
+    for index in kept:
+        if not sheet.names[index]:
+            raise UserError(f"Column {index + 1} of {path} has values but no name. Name it.")
+        sheet.column(sheet.names[index])  # Refuses a name that is there twice.
+    if left := [
+        f"{sheet.names[i]!r} ({why})" for i, why in reasons.items() if why and sheet.names[i]
+    ]:
+        warnings.warn(f"Left out these columns of {path}: {', '.join(left)}.", stacklevel=1)
+
+    is_labelled = np.array([text.lower() not in MISSING - {"none", "null"} for text in labels])
+    if not is_labelled.all():
+        warnings.warn(
+            f"Left out {np.sum(~is_labelled)} rows of {path} with no label.", stacklevel=1
+        )
+    y = from_text(path, np.array(labels)[is_labelled])
+    source = source_from_arrays(path, values[np.ix_(is_labelled, np.array(kept))], y)
+    return source._replace(columns=tuple(sheet.names[index] for index in kept))
+
+
+def _parsed(sheet: Sheet, label: int | None) -> tuple[np.ndarray, list[str], np.ndarray]:
+    """All cells as numbers, the labels, and which columns are mostly not numbers."""
+    blocks, labels = [], []
+    bad_counts, first_bad = np.zeros(len(sheet.names), int), {}
+    for piece in sheet.pieces():
+        if not (rows := sheet.examples(piece)):
+            continue
+        block = np.full((len(sheet.names), len(rows)), np.nan, np.float32)
+        labels += ["0" if label is None else row.cells[label].strip() for row in rows]
+        columns = zip(*(row.cells for row in rows), strict=False)
+        for index, cells in zip(range(len(sheet.names)), columns, strict=False):
+            if index != label:
+                block[index], is_bad = sheet.numbers(cells)
+                bad_counts[index] += is_bad.sum()
+                if is_bad.any() and index not in first_bad:
+                    first_bad[index] = rows[is_bad.argmax()]
+        blocks.append(block.T)
+    if not blocks:
+        raise UserError(f"{sheet.path} has no rows below its header. Add one for each example.")
+    values = np.concatenate(blocks)
+    is_text = bad_counts > np.sum(~np.isnan(values), axis=0)
+    for index, row in first_bad.items():
+        is_decorated = _DECORATED_NUMBER.fullmatch(row.cells[index].strip())
+        if not _ID_NAME.fullmatch(key(sheet.names[index])) and (is_decorated or not is_text[index]):
+            raise sheet.refusal(row.line, index, row.cells[index])
+    return values, labels, is_text
+
+
+def _why_useless(name: str, values: np.ndarray) -> str:
+    """A row's number would give its class away, in a table that is sorted by class."""
+    if np.isnan(values).all():
+        return "empty"
+    is_named_id = _ID_NAME.fullmatch(key(name)) and (name or np.all(values % 1 == 0))
+    counts_rows = len(values) >= 20 and np.all(np.diff(values) == 1)
+    return "an ID" if is_named_id or counts_rows else ""

@@ -1,0 +1,107 @@
+"""An image-classification set that TensorFlow Datasets has prepared, read without TensorFlow."""
+
+import io
+import os
+import re
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmgen.data import images
+from mmgen.data.dataset import Source
+from mmgen.data.labels import source_from_arrays
+from mmgen.errors import UserError
+
+PREFIX = "tfds:"
+
+
+def read(name: str, data_dir: Path, longest_side: int) -> Source:
+    """`name` is NAME, NAME/CONFIG, or either with :VERSION. Nothing is fetched."""
+    folder = _find(name, data_dir)
+    import tensorflow_datasets as tfds  # Slow to import.
+
+    builder = tfds.builder_from_directory(folder)
+    features = builder.info.features
+    preferred = [*(builder.info.supervised_keys or ()), "image", "label"]
+    image, label = (
+        _feature(name, features, kind, preferred)
+        for kind in (tfds.features.Image, tfds.features.ClassLabel)
+    )
+    names, undecoded = features[label].names, {image: tfds.decode.SkipDecoding()}
+
+    def labelled(split: str) -> list[tuple[bytes, int]]:
+        if split not in builder.info.splits:
+            return []
+        parsed = (
+            features.deserialize_example_np(r, decoders=undecoded) for r in _records(builder, split)
+        )
+        return [(each[image], int(each[label])) for each in parsed if each[label] >= 0]
+
+    train, validation, test = map(labelled, ("train", "validation", "test"))
+    if not train:
+        raise UserError(f"{PREFIX}{name} has no labelled split called train. Choose another set.")
+    if not test:  # Some sets keep their test labels secret.
+        validation, test = [], validation
+    files, y = zip(*train, *validation, *test, strict=True)
+    x, end = images.read_all(list(map(io.BytesIO, files)), longest_side), len(y) - len(test)
+    labels = np.array(y)
+    source = source_from_arrays(
+        folder, x[:end], labels[:end], *[x[end:], labels[end:]] * bool(test)
+    )
+    if not all(name.isdigit() for name in names):
+        source = source._replace(classes=tuple(names[int(index)] for index in source.classes))
+    return source.holding_out_last(len(validation))
+
+
+def _find(name: str, data_dir: Path) -> Path:
+    """The newest version, in our data directory or in that of TFDS."""
+    if not re.fullmatch(r"\w+(/\w[\w.=-]*)?(:[\d.]+)?", name):
+        raise UserError(f"{PREFIX}{name} is not NAME, NAME/CONFIG or NAME:VERSION. Correct it.")
+    stem, _, version = name.partition(":")
+    roots = [data_dir, Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()]
+    for root in roots:
+        infos = [
+            info.parent
+            for config in ("", "*/")
+            for info in (root / stem).glob(f"{config}{version or '*'}/dataset_info.json")
+            if re.fullmatch(r"\d+\.\d+\.\d+", info.parent.name)
+        ]
+        if len(configs := sorted({folder.parent.name for folder in infos})) > 1:
+            raise UserError(
+                f"{stem} has the configs {', '.join(configs)}. Name one as {stem}/CONFIG."
+            )
+        if infos:
+            return max(infos, key=lambda folder: [*map(int, folder.name.split("."))])
+    raise UserError(
+        f"No prepared {name} is in {roots[0]} or {roots[1]}. Install the tfds extra and run: "
+        f"tfds build {stem} --data_dir={roots[0]}"
+    )
+
+
+def _feature(name: str, features: Any, kind: type, preferred: list[Any]) -> str:
+    fitting = [key for key, feature in features.items() if isinstance(feature, kind)]
+    chosen = [key for key in preferred if key in fitting] or fitting
+    if not chosen:
+        raise UserError(
+            f"{PREFIX}{name} has no {kind.__name__}. Choose an image-classification set."
+        )
+    return chosen[0]
+
+
+def _records(builder: Any, split: str) -> Iterator[bytes]:
+    if builder.info.file_format.value != "tfrecord":
+        source = builder.as_data_source(split).data_source
+        yield from source.__getitems__(list(range(len(source))))
+        return
+    # TFDS reads its default format through TensorFlow alone. Each record is a length and a
+    # checksum, then the bytes and a checksum.
+    for shard in builder.info.splits[split].file_instructions:
+        with Path(shard.filename).open("rb") as file:
+            for _ in range(shard.examples_in_shard):
+                (length,) = struct.unpack("<Q4x", file.read(12).ljust(12, b"\xff"))
+                if file.tell() + length > os.fstat(file.fileno()).st_size:
+                    raise UserError(f"{shard.filename} is cut short. Prepare the set again.")
+                yield file.read(length + 4)[:-4]

@@ -1,0 +1,137 @@
+"""Predicting, imputing and sampling, for each kind of file."""
+
+import codecs
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from mmgen.data import delimited, images
+from mmgen.data.delimited import as_text
+from mmgen.errors import UserError
+from mmgen.files import reading, writing
+from mmgen.files.reading import ARRAYS
+from mmgen.report import pictures
+from mmgen.store.files import replacing
+from mmgen.trained import TrainedModel
+
+_MAX_PICTURED = 4096
+
+
+def predict(model: TrainedModel, source: Path, target: Path | None) -> int:
+    """A table gets the source's other columns, then prediction and scores. Returns its length."""
+    kind = _kind(target, (*delimited.SUFFIXES, *ARRAYS)) if target else ".csv"
+    pieces = reading.pieces(model, source)
+    if (first := next(pieces, None)) is None:
+        raise UserError(f"{source} holds no example. Check the path.")
+    pieces, count = itertools.chain([first], pieces), 0
+    if target and kind in ARRAYS:
+        return writing.array(target, "y", (model.predict(piece.x) for piece in pieces))
+    labels = [as_text(name) for name in model.classes]
+    with writing.table(target) as table:
+        scores = (f"score_{name}" for name in model.classes)
+        table.writerow(map(as_text, [*first.names, "prediction", *scores]))
+        for piece in pieces:
+            scored = model.scores(piece.x)
+            names = (map(as_text, column) for column in piece.names.values())
+            predicted = (labels[index] for index in scored.argmax(-1))
+            table.writerows(
+                zip(*names, predicted, *scored.T.astype(float).round(4).tolist(), strict=True)
+            )
+            count += len(scored)
+    return count
+
+
+def impute(model: TrainedModel, source: Path, target: Path, seed: int) -> int:
+    """Returns how many values it filled."""
+    suffix = _kind(source, (*delimited.SUFFIXES, *ARRAYS, *images.SUFFIXES))
+    if suffix in delimited.SUFFIXES:
+        _kind(target, delimited.SUFFIXES)
+        return _impute_table(model, source, target, seed)
+    if suffix in images.SUFFIXES:
+        _kind(target, (".png",))
+        return _impute_image(model, source, target, seed)
+    _kind(target, ARRAYS)
+    counts = []
+
+    def filled() -> Iterator[np.ndarray]:
+        for x in reading.array_pieces(source, reading.piece_length(model)):
+            counts.append(int(np.isnan(x).sum()))
+            yield model.impute(x, seed=seed)
+
+    writing.array(target, "x", filled())
+    return sum(counts)
+
+
+def sample(model: TrainedModel, target: Path, n: int, seed: int) -> None:
+    shape, length = model.description.example_shape, reading.piece_length(model)
+    kind = _kind(target, (*delimited.SUFFIXES, *ARRAYS, *[".png"] * (len(shape) > 1)))
+    seeds = itertools.chain([seed], np.random.default_rng(seed).integers(2**31, size=n // length))
+    pieces = (
+        model.sample(min(length, n - start), int(own))
+        for start, own in zip(range(0, n, length), seeds, strict=False)
+    )
+    if kind in ARRAYS:
+        writing.array(target, "x", pieces)
+    elif kind == ".png":
+        if n > _MAX_PICTURED:
+            raise UserError(f"A picture holds {_MAX_PICTURED} samples at most. Write a .npy.")
+        shown = pictures.brightness(model, np.concatenate(list(pieces)))
+        with replacing(target) as file:
+            pictures.grid(shown, math.ceil(math.sqrt(n))).save(file, "PNG")
+    else:
+        with writing.table(target) as table:
+            table.writerow(
+                map(as_text, model.columns or [f"x{i}" for i in range(math.prod(shape))])
+            )
+            for x in pieces:
+                table.writerows([f"{value:.7g}" for value in row] for row in x.reshape(len(x), -1))
+
+
+def _impute_table(model: TrainedModel, source: Path, target: Path, seed: int) -> int:
+    """A row with no gap is copied as it stands. In the others, every other cell keeps its text."""
+    (sheet, indices), count = reading.open_sheet(model, source), 0
+    with source.open("rb") as stored:
+        has_mark = stored.read(3) == codecs.BOM_UTF8
+    with writing.text(target, "utf-8-sig" if has_mark else "utf-8") as file:
+        for piece in sheet.pieces():
+            rows = sheet.examples(piece)
+            x = reading.values(sheet, rows, indices)
+            filled = model.impute(x, seed=seed)
+            changes: dict[int, dict[int, str]] = {}
+            for row, column in zip(*np.nonzero(np.isnan(x)), strict=True):
+                own = changes.setdefault(rows[row].line, {})
+                own[indices[column]] = sheet.written(filled[row, column])
+                count += 1
+            file.writelines(sheet.rewritten(row, changes.get(row.line, {})) for row in piece)
+    return count
+
+
+def _impute_image(model: TrainedModel, source: Path, target: Path, seed: int) -> int:
+    """Gaps are imputed at the model's size, and the other pixels are kept at the image's own."""
+    pixels, is_gap = images.read(source), images.transparent(source)
+    x = reading.image(model, source)
+    size, own_size = x.shape[1::-1], is_gap.shape[::-1]
+    if abs(size[0] / size[1] * own_size[1] - own_size[0]) > max(own_size) / min(size):
+        raise UserError(
+            f"{source} is not in the model's proportions, {size[0]}×{size[1]}. Crop it."
+        )
+    mask = Image.fromarray(is_gap.astype(np.float32)).resize(size, Image.Resampling.BILINEAR)
+    x[np.asarray(mask) > 0] = np.nan
+    guess = pictures.brightness(model, model.impute(x[None], seed=seed))[0]
+    planes = [Image.fromarray(plane).resize(own_size) for plane in np.moveaxis(guess, -1, 0)]
+    guess = (
+        (255 * np.stack([np.asarray(p) for p in planes], -1).clip(0, 1)).round().astype(np.uint8)
+    )
+    with replacing(target) as file:
+        Image.fromarray(np.where(is_gap[..., None], guess, pixels).squeeze()).save(file, "PNG")
+    return int(is_gap.sum())
+
+
+def _kind(path: Path, allowed: Sequence[str]) -> str:
+    if path.suffix.lower() not in allowed:
+        raise UserError(f"The name of {path} must end in one of {', '.join(allowed)}.")
+    return path.suffix.lower()

@@ -1,0 +1,150 @@
+"""Examples from a file of any length, in pieces, as a trained model takes them."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from mmgen.data import delimited, images
+from mmgen.data.delimited import Row, Sheet
+from mmgen.data.inputs import with_channels
+from mmgen.errors import UserError
+from mmgen.trained import TrainedModel
+
+ARRAYS = (".npy", ".npz")
+
+_PIECE_VALUES = 2**22
+
+
+class Piece(NamedTuple):
+    """Examples, and any columns of text that say which is which."""
+
+    x: np.ndarray
+    names: dict[str, list[str]]
+
+
+def piece_length(model: TrainedModel) -> int:
+    return min(max(_PIECE_VALUES // math.prod(model.description.example_shape), 2), 2**16)
+
+
+def pieces(model: TrainedModel, path: Path) -> Iterator[Piece]:
+    suffix = path.suffix.lower()
+    if path.is_dir() or suffix in images.SUFFIXES:
+        return _image_pieces(model, path)
+    if suffix in ARRAYS:
+        return (Piece(x, {}) for x in array_pieces(path, piece_length(model)))
+    if suffix in delimited.SUFFIXES:
+        return _table_pieces(model, path)
+    raise UserError(f"{path} is not a .csv, .npy or .npz file, an image or a folder. Name one.")
+
+
+def open_sheet(model: TrainedModel, path: Path) -> tuple[Sheet, list[int]]:
+    """The file, and its column for each of the model's values."""
+    sheet = Sheet.open(path, model.columns)
+    if not model.columns:  # Trained on bare arrays, it can only take the columns in order.
+        indices = [
+            i for i, name in enumerate(sheet.names) if delimited.key(name) not in ("", "label")
+        ]
+        if len(indices) != (size := math.prod(model.description.example_shape)):
+            raise UserError(
+                f"{path} has {len(indices)} columns of values, and the model takes {size}."
+            )
+        return sheet, indices
+    found = {name: sheet.column(name) for name in model.columns}
+    if absent := [name for name, index in found.items() if index is None]:
+        raise UserError(
+            f"{path} lacks the columns {', '.join(absent[:20])}. Add them, even if they are empty."
+        )
+    return sheet, [index for index in found.values() if index is not None]
+
+
+def values(sheet: Sheet, rows: list[Row], indices: list[int]) -> np.ndarray:
+    x, columns = (
+        np.empty((len(indices), len(rows))),
+        list(zip(*(r.cells for r in rows), strict=False)),
+    )
+    for position, index in enumerate(indices if rows else ()):
+        x[position], is_bad = sheet.numbers(columns[index])
+        if is_bad.any():
+            row = rows[is_bad.argmax()]
+            raise sheet.refusal(row.line, index, row.cells[index])
+    return x.T
+
+
+def image(model: TrainedModel, path: Path) -> np.ndarray:
+    """At the model's size, in its colours and at its depth."""
+    shape = with_channels(model.description.example_shape)
+    if len(shape) != 3 or shape[2] not in (1, 3):
+        raise UserError(f"This model takes rows of shape {shape}, and {path} is an image.")
+    pixels = images.read(path, (shape[1], shape[0]), is_grey=shape[2] == 1)
+    white = getattr(model.description.preprocessing, "white", None)
+    if white and pixels.dtype.kind == "u":
+        pixels = pixels * (white / np.iinfo(pixels.dtype).max)
+    return np.broadcast_to(pixels, shape).astype(np.float32)
+
+
+def array_pieces(path: Path, length: int) -> Iterator[np.ndarray]:
+    """Of an archive, it reads `x`, `x_test` or the only array."""
+    try:
+        with ExitStack() as stack:
+            file: IO[bytes] = stack.enter_context(path.open("rb"))
+            if zipfile.is_zipfile(file):
+                archive = stack.enter_context(zipfile.ZipFile(file))
+                file = stack.enter_context(archive.open(_entry(path, archive.namelist())))
+            file.seek(0)
+            yield from _rows(file, length)
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        if isinstance(error, UserError):
+            raise
+        raise UserError(f"Cannot read {path}: {error}. Save numbers with numpy.save.") from error
+
+
+def _entry(path: Path, names: list[str]) -> str:
+    known = [name for own in ("x.npy", "x_test.npy") for name in names if name.lower() == own]
+    if not known and len(names) != 1:
+        raise UserError(f"{path} holds {', '.join(names) or 'nothing'}. Call the examples x.")
+    return (known or names)[0]
+
+
+def _rows(file: IO[bytes], length: int) -> Iterator[np.ndarray]:
+    npy = np.lib.format
+    is_first = npy.read_magic(file) == (1, 0)
+    shape, is_fortran, dtype = (
+        npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+    )(file)
+    if dtype.kind not in "buif" or len(shape) < 2 or math.prod(shape[1:]) > 16 * _PIECE_VALUES:
+        raise ValueError(f"it holds {dtype} of shape {shape}, and not one example in each row")
+    if is_fortran:  # No row is whole until the last column has been read.
+        length = shape[0]
+        if math.prod(shape) * dtype.itemsize > 2**34:
+            raise ValueError("it is in Fortran order, and over the limit of 16 GiB for that")
+    for start in range(0, shape[0], max(length, 1)):
+        own = (min(length, shape[0] - start), *shape[1:])
+        content = file.read(size := math.prod(own) * dtype.itemsize)
+        if len(content) < size:
+            raise ValueError(f"it is shorter than the shape {shape} in its header")
+        rows = np.frombuffer(content, dtype).reshape(own, order="F" if is_fortran else "C")
+        yield rows.astype(dtype.newbyteorder("="), copy=False)
+
+
+def _table_pieces(model: TrainedModel, path: Path) -> Iterator[Piece]:
+    sheet, indices = open_sheet(model, path)
+    others = sorted({i for i, name in enumerate(sheet.names) if name} - set(indices))
+    for piece in sheet.pieces():
+        if rows := sheet.examples(piece):
+            names = {sheet.names[i]: [row.cells[i].strip() for row in rows] for i in others}
+            yield Piece(values(sheet, rows, indices), names)
+
+
+def _image_pieces(model: TrainedModel, path: Path) -> Iterator[Piece]:
+    paths, length = images.find(path) if path.is_dir() else [path], piece_length(model)
+    root = path if path.is_dir() else path.parent
+    for start in range(0, len(paths), length):
+        some = paths[start : start + length]
+        names = {"file": [str(each.relative_to(root)) for each in some]}
+        yield Piece(np.stack([image(model, each) for each in some]), names)

@@ -1,0 +1,97 @@
+"""Defaults that follow from the data, for people who bring their own."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from mmgen.data.dataset import Dataset
+from mmgen.data.scaling import white_level
+from mmgen.recipes.dpbn import DpbnSettings
+from mmgen.recipes.max_margin import MaxMarginSettings
+from mmgen.recipes.networks import CnnSettings
+from mmgen.settings import declarations
+
+CMMVA = MaxMarginSettings(
+    epochs=24,
+    learning_rate=1.5e-3,
+    optimizer="muon",
+    shrinkage=0.05,
+    dropout=0.25,
+    feature_dropout=0.0,
+    classifier_dropout=0.5,
+    smoothing=0.6,
+    C_start=0.2,
+)
+MMVA = MaxMarginSettings(
+    network="table",
+    C=3.0,
+    learning_rate=1e-2,
+    shrinkage=0.03,
+    masking=0.15,
+    input_noise=0.2,
+    dropout=0.0,
+    feature_dropout=0.0,
+    classifier_dropout=0.25,
+    smoothing=1.0,
+)
+
+_LARGEST_SMALL_IMAGE = 40
+_MOST_EPOCHS = 500
+_EXAMPLES_SEEN = 1_500_000
+
+
+def max_margin(settings: MaxMarginSettings, data: Dataset) -> MaxMarginSettings:
+    """A convolutional recipe stays one if the data is images."""
+    examples, values = len(data.train.y), math.prod(data.shape)
+    if settings.network == "table" or len(data.shape) != 3:
+        sized = replace(
+            MMVA,
+            C=max(MMVA.C, values // 25),  # The ELBO grows with the number of values.
+            latents=min(max(values // 2, 2), 20 if values <= 256 else 50),
+            learning_rate=MMVA.learning_rate if values <= 256 else 3e-3,
+            batch_size=min(max(examples // 100, 64), 512),
+        )
+        return replace(sized, epochs=_epochs(sized, examples, steps=3000))
+    is_large = max(data.shape[:2]) > _LARGEST_SMALL_IMAGE
+    sized = replace(
+        settings,
+        network="deep_convnet" if is_large else "mnist_convnet",
+        batch_size=min(max(examples // 50, 32), 100),
+    )
+    return replace(sized, epochs=_epochs(sized, examples, steps=1500))
+
+
+def dpbn(settings: DpbnSettings, data: Dataset) -> DpbnSettings:
+    features = max(min(math.prod(data.shape) // 2, 24), 1)
+    data_range = "real" if white_level(data) is None else "unit"
+    examples = len(data.train.y)
+    sized = replace(
+        settings,
+        layers=str(features),
+        data_range=data_range,
+        batch_size=min(max(examples // 200, 100), 500),
+    )
+    return replace(sized, epochs=_epochs(sized, examples, steps=750))
+
+
+def unless_pixels(settings: Any, data: Dataset) -> Any:
+    """A paper's recipe as it is for pixels that it can take, and suited to any other data."""
+    needs_images = isinstance(settings, CnnSettings) and settings.network != "mlp"
+    is_table = len(data.shape) != 3
+    if white_level(data) is not None and not (needs_images and is_table):
+        return settings
+    if isinstance(settings, DpbnSettings):
+        return dpbn(settings, data)
+    if not is_table and needs_images:
+        return settings
+    own = vars(max_margin(MMVA, data))
+    kept = {"recipe", "extra", "validation_size", "validation_share"}  # These chose the data.
+    if type(settings) is not MaxMarginSettings:  # A baseline's stages and weights are its own.
+        kept |= {"C", "pretrain_epochs"}
+    return replace(settings, **{name: own[name] for name in declarations(settings).keys() - kept})
+
+
+def _epochs(settings: Any, examples: int, steps: int) -> int:
+    """Small data needs enough steps, and large data no more passes than are worth their time."""
+    for_steps = math.ceil(steps / math.ceil(examples / settings.batch_size))
+    return max(min(for_steps, _MOST_EPOCHS), min(24, _EXAMPLES_SEEN // examples), 3)

@@ -1,0 +1,108 @@
+"""`report.html`: one page for a run or a sweep, with its pictures inside it."""
+
+import base64
+import warnings
+from collections.abc import Callable
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from mmgen.data.dataset import Dataset
+from mmgen.data.sources import load_again
+from mmgen.errors import UserError
+from mmgen.report import run_figures
+from mmgen.report.comparison import Entry, trade_off
+from mmgen.report.tables import format_setting, results_cells, varied_settings
+from mmgen.store.files import write_text
+from mmgen.store.folder import RunFolder
+from mmgen.store.results import locked
+from mmgen.trained import TrainedModel
+
+_FIGURES = ("curves", "samples", "reconstructions", "imputations", "embedding")
+_MAX_CLASSES = 40
+
+
+def write(workdir: Path, dataset: str = "", data_dir: str = "") -> Path:
+    """Draws the figures that the runs lack, if their data can be found."""
+    folders = RunFolder.find_all(workdir, unfinished=True)
+    configs = [folder.read_config() for folder in folders]
+    varied = tuple(varied_settings([config["settings"] for config in configs]))
+    entries = [
+        Entry(folder, config["settings"] | _outcome(folder), varied)
+        for folder, config in zip(folders, configs, strict=True)
+    ]
+    entries.sort(key=lambda entry: [_order(entry.result.get(name)) for name in varied])
+    load = lru_cache(maxsize=1)(partial(load_again, dataset=dataset, data_dir=data_dir))
+    done = [entry for entry in entries if entry.folder.is_done]
+    runs = [_described(entry, load) for entry in done if entry.folder.read_config()["trained"]]
+    with locked(workdir):
+        for metric in ("elbo", "mse"):
+            if len(alike := [entry for entry in done if f"test_{metric}" in entry.result]) > 1:
+                trade_off(metric, workdir, alike)
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader("mmgen.report", "."), autoescape=True
+        )
+        page = environment.get_template("page.html").render(
+            title=workdir.resolve().name,
+            table=results_cells([entry.result for entry in entries], varied),
+            trade_off=_embedded(workdir / "trade_off.png"),
+            runs=runs,
+        )
+        write_text(workdir / "report.html", page)
+    return workdir / "report.html"
+
+
+def _outcome(folder: RunFolder) -> dict[str, Any]:
+    return folder.result or {"status": "unfinished", "run": folder.path.name}
+
+
+def _order(value: Any) -> tuple[float, str]:
+    return (value, "") if isinstance(value, int | float) else (0, str(value))
+
+
+def _described(entry: Entry, load: Callable[..., Dataset]) -> dict[str, Any]:
+    folder, config = entry.folder, entry.folder.read_config()
+    model, confusion, problem = TrainedModel(*folder.read_model()), None, ""
+    try:
+        data = load(*folder.data_reference())
+    except UserError as error:
+        problem = str(error)
+        warnings.warn(f"Left out the figures that need data. {error}", stacklevel=1)
+    else:
+        confusion = _confusion(model, data)
+        with folder.claimed():
+            folder.figures.mkdir(exist_ok=True)
+            for name in _FIGURES:
+                if not (folder.figures / f"{name}.png").exists():
+                    getattr(run_figures, name)(folder, model, data)
+    return {
+        "name": folder.path.name,
+        "label": entry.label(),
+        "is_table": len(model.description.example_shape) == 1,
+        "figures": {
+            name: _embedded(folder.figures / f"{name}.png") for name in (*_FIGURES, "data")
+        },
+        "confusion": confusion,
+        "lacks_data": bool(problem),
+        "settings": {name: format_setting(value) for name, value in config["settings"].items()},
+    }
+
+
+def _confusion(model: TrainedModel, data: Dataset) -> dict[str, Any] | None:
+    """Of very many classes, those with the most errors."""
+    true, predicted = data.test.y, model.scores(data.test.x).argmax(-1)
+    errors = np.bincount(true[true != predicted], minlength=len(data.classes))
+    shown = np.sort(np.argsort(-errors, kind="stable")[:_MAX_CLASSES])
+    counts = [np.bincount(predicted[true == k], minlength=len(errors)) for k in shown]
+    rows = [
+        (data.classes[k], [(count, count / max(row.sum(), 1)) for count in row[shown].tolist()])
+        for k, row in zip(shown, counts, strict=True)
+    ]
+    return {"rows": rows, "classes": len(errors)} if len(errors) > 1 else None
+
+
+def _embedded(path: Path) -> str:
+    return base64.b64encode(path.read_bytes()).decode() if path.exists() else ""

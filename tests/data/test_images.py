@@ -1,0 +1,71 @@
+import struct
+import zlib
+
+import pytest
+from PIL import Image
+
+from mmgen.data import images
+from mmgen.data.sources import load_dataset
+from mmgen.data.splits import Selection
+from mmgen.errors import UserError
+
+pytestmark = pytest.mark.filterwarnings("ignore:Resized", "ignore:These classes")
+
+
+def save(path, value, size=(6, 4), mode="L", **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new(mode, size, value).save(path, **options)
+
+
+def test_stray_files_mixed_sizes_and_upper_case_names(tmp_path):
+    save(tmp_path / "Train/cat/a.PNG", 10)
+    save(tmp_path / "Train/cat/more/b.JPG", (20, 20, 20), (60, 90), "RGB")
+    save(tmp_path / "Train/=dog/c.bmp", 30)
+    save(tmp_path / "val/cat/d.png", 40)
+    save(tmp_path / "TEST/cat/e.tiff", 50)
+    for stray in ("Train/cat/._a.PNG", "Train/cat/Thumbs.db", "Train/notes.txt", ".DS_Store"):
+        (tmp_path / stray).write_text("no image")
+    (tmp_path / "Train/cat/loop").symlink_to(tmp_path / "Train")
+    data = load_dataset(Selection(str(tmp_path)))
+    assert (data.classes, data.example_shape) == (("=dog", "cat"), (4, 6))
+    splits = data.train, data.validation, data.test
+    assert [split.x[:, 0, 0, 0].tolist() for split in splits] == [[30, 10, 20], [40], [50]]
+
+
+def test_depths_and_colours_mix(tmp_path):
+    save(tmp_path / "0/a.png", 1000, mode="I;16")
+    save(tmp_path / "0/b.png", (255, 0, 2), mode="RGB")
+    save(tmp_path / "10/c.png", (0, 0, 0, 0), mode="RGBA")
+    source = images.read_folder(tmp_path, 0)
+    assert source.classes == (0, 10)
+    assert source.train.x[:, 0, 0].tolist() == [[1000] * 3, [65535, 0, 514], [65535] * 3]
+
+
+def test_photographs_stand_upright_and_shrink(tmp_path):
+    exif = Image.Exif()
+    exif[274] = 6
+    save(tmp_path / "a/turned.jpg", 99, (400, 200), exif=exif)
+    assert images.read_folder(tmp_path, 0).train.x.shape == (1, 128, 64)
+    assert images.read_folder(tmp_path, 10).train.x.shape == (1, 10, 5)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [10**4, 2**30])
+def test_an_absurd_header_is_refused_unread(tmp_path, side):
+    save(path := tmp_path / "a/huge.png", 0)
+    content = bytearray(path.read_bytes())
+    content[16:24] = struct.pack(">II", side, side)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    path.write_bytes(content)
+    with pytest.raises(UserError, match=r"huge\.png claims over 80 megapixels"):
+        images.read_folder(tmp_path, 0)
+
+
+def test_a_broken_image_and_a_flat_folder_are_named(tmp_path):
+    save(tmp_path / "loose.png", 0)
+    with pytest.raises(UserError, match="no subfolders of images"):
+        images.read_folder(tmp_path, 0)
+    save(tmp_path / "a/cut.png", 0, (99, 99))
+    (tmp_path / "a/cut.png").write_bytes((tmp_path / "a/cut.png").read_bytes()[:50])
+    with pytest.raises(UserError, match=r"cut\.png"):
+        images.read_folder(tmp_path, 0)

@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+from sklearn.datasets import load_iris
+from sklearn.decomposition import PCA
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
+
+from mmgen.sklearn import MaxEntAutoencoder, MaxMarginClassifier
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.parametrize(
+    "estimator", [MaxMarginClassifier(epochs=30), MaxEntAutoencoder(epochs=5)], ids=repr
+)
+def test_the_estimator_protocol(estimator):
+    assert sum(check["status"] == "passed" for check in check_estimator(estimator)) > 40
+
+
+def test_a_search_over_a_pipeline_compiles_once(monkeypatch):
+    from mmgen.models.max_margin import MaxMarginVae
+
+    traces, loss = [], MaxMarginVae.loss
+    monkeypatch.setattr(MaxMarginVae, "loss", lambda *given: traces.append(0) or loss(*given))
+    x, y = load_iris(return_X_y=True)
+    pipeline = make_pipeline(MaxEntAutoencoder(3, epochs=5), MaxMarginClassifier(epochs=51))
+    grid = {"maxmarginclassifier__C": [1, 10]}
+    assert GridSearchCV(pipeline, grid, cv=3, refit=False).fit(x, y).best_score_ > 0.9
+    assert len(traces) == 2  # For the metrics' names, and for the step.
+
+
+def test_on_real_values_the_autoencoder_matches_pca():
+    x = load_iris().data
+    x = (x - x.mean(0)) / x.std(0)
+    ours, pca = MaxEntAutoencoder(2).fit(x), PCA(2).fit(x)
+    expected = np.mean((pca.inverse_transform(pca.transform(x)) - x) ** 2)
+    assert -ours.score(x) == pytest.approx(expected, rel=0.05)
+    assert np.mean((ours.inverse_transform(ours.transform(x)) - x) ** 2) < 1.05 * expected
