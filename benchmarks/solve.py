@@ -72,7 +72,9 @@ def _time_torch(x: Any, weights: Any) -> tuple[float, float]:
     """One batched loop of undamped steps, and one more on the tape for the implicit gradient."""
     import torch
 
-    x, weights = torch.from_numpy(x), torch.from_numpy(weights).requires_grad_()
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    x, weights = (torch.as_tensor(array, device=device) for array in (x, weights))
+    weights.requires_grad_()
     features = weights.shape[1]
 
     def moments(a: Any) -> tuple[Any, Any]:

@@ -11,6 +11,7 @@ from unittest import mock
 
 # Otherwise glibc returns PyTorch's buffers to the system after each step, and page faults slow it.
 TORCH_ENVIRONMENT = {"MALLOC_TRIM_THRESHOLD_": str(2**34), "MALLOC_MMAP_THRESHOLD_": str(2**30)}
+COMPILING = "MMGEN_BENCH_COMPILE"
 
 
 class Row(NamedTuple):
@@ -38,3 +39,14 @@ def isolated(
     spawn = multiprocessing.get_context("spawn")
     with mock.patch.dict(os.environ, environment or {}), ProcessPoolExecutor(1, spawn) as pool:
         return pool.submit(fn, *arguments).result()
+
+
+def in_torch(name: str, *arguments: Any) -> float:
+    """Calls a function of `torch_peer`, in a process of its own."""
+    return isolated(_call_torch, name, *arguments, environment=TORCH_ENVIRONMENT)
+
+
+def _call_torch(name: str, *arguments: Any) -> float:
+    from benchmarks import torch_peer
+
+    return getattr(torch_peer, name)(*arguments)

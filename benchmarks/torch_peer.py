@@ -1,13 +1,15 @@
 """Our architectures in tuned PyTorch: channels-last, transposed convolutions and fused Adam."""
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmarks.timing import rate
+from benchmarks.timing import COMPILING, rate
 from mmgen.nets.architecture import Architecture, Conv, Dense, Grid, Layer
 from mmgen.nets.conv import zeros_per_side
 
@@ -26,12 +28,16 @@ class Vae(nn.Module):
     def images(self, count: int) -> Tensor:
         return torch.rand(count, *self.net.shape).permute(0, 3, 1, 2)
 
-    def encode(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def features(self, x: Tensor) -> tuple[Tensor, Tensor]:
         if self.training and self.net.input_noise:
             x = x + self.net.input_noise * torch.randn_like(x)
         hidden = [x := block(x) for block in self.encoder]
         features = torch.hstack([_Flatten()(h) for h in hidden[-self.net.feature_layers :]])
-        return features, *self.posterior(_Flatten()(x)).chunk(2, 1)
+        return features, _Flatten()(x)
+
+    def encode(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        features, last = self.features(x)
+        return features, *self.posterior(last).chunk(2, 1)
 
     def decode(self, z: Tensor) -> Tensor:
         return self.decoder(z).reshape(len(z), -1, *self.net.shape[:2])
@@ -61,32 +67,62 @@ class Vae(nn.Module):
         return (self.negative_elbo(x, mean, log_var.clamp(-10, 10), None) + hinge.sum()) / len(x)
 
 
-def training_rate(net: Architecture, is_gaussian: bool, binarize: bool, batch_size: int) -> float:
+def training_rate(
+    net: Architecture, is_gaussian: bool, binarize: bool, batch_size: int, precision: str
+) -> float:
     """The bare step, on one batch that is already preprocessed."""
-    torch.set_flush_denormal(True)
-    vae = Vae(net, is_gaussian)
+    vae = _prepared(net, is_gaussian)
     optimizer = torch.optim.Adam(vae.parameters(), 1e-4, fused=True)
     x, y = vae.images(batch_size), torch.randint(10, (batch_size,))
 
-    def step() -> None:
-        optimizer.zero_grad()
-        vae.loss((torch.rand_like(x) < x).float() if binarize else x, y).backward()
-        optimizer.step()
+    def stepping(loss: Callable[..., Tensor]) -> Callable[[], None]:
+        def step() -> None:
+            optimizer.zero_grad()
+            with torch.autocast(x.device.type, torch.bfloat16, enabled=precision == "bfloat16"):
+                value = loss((torch.rand_like(x) < x).float() if binarize else x, y)
+            value.backward()
+            optimizer.step()
 
-    return rate(step, batch_size, seconds=3)
+        return step
+
+    losses = [vae.loss, torch.compile(vae.loss)] if os.environ.get(COMPILING) else [vae.loss]
+    return max(_rate(stepping(loss), batch_size, seconds=3) for loss in losses)
 
 
-def imputation_rate(net: Architecture, batch_sizes: Sequence[int], method: str) -> float:
-    """The same steps as `model.impute`, at the best of several batch sizes."""
-    vae = Vae(net, is_gaussian=False).eval().requires_grad_(False)
+def inference_rate(net: Architecture, task: str, examples: int) -> float:
+    """NumPy in and out, at the best of several batch sizes. `task` is "predict" or "sample"."""
+    vae = _prepared(net, is_gaussian=False).eval()
+    x = np.random.default_rng(0).integers(0, 256, (examples, *net.shape), np.uint8)
 
-    def chain(x: Tensor, seen: Tensor) -> Tensor:
+    def predict(rows: np.ndarray) -> Tensor:
+        images = torch.as_tensor(rows).permute(0, 3, 1, 2) / 256
+        return vae.classifier(vae.features(images)[0]).argmax(1)
+
+    def sample(rows: np.ndarray) -> Tensor:
+        return 256 * vae.mean(torch.randn(len(rows), net.latents))
+
+    def at(size: int) -> float:
+        fn, starts = predict if task == "predict" else sample, range(0, examples, size)
+        return _rate(
+            lambda: np.concatenate([fn(x[i : i + size]).cpu() for i in starts]), examples, 0.5
+        )
+
+    with torch.inference_mode():
+        return max(at(size) for size in {min(size, examples) for size in (128, 1000)})
+
+
+def imputation_rate(net: Architecture, method: str, examples: int) -> float:
+    """The same steps as `model.impute`, on one batch."""
+    vae = _prepared(net, is_gaussian=False).eval().requires_grad_(False)
+    x, seen = vae.images(examples), vae.images(examples) < 0.5
+
+    def chain(x: Tensor) -> Tensor:
         for _ in range(100):
             _, mean, log_var = vae.encode(x)
             x = x.where(seen, vae.mean(mean + (log_var / 2).exp() * torch.randn_like(mean)))
         return x
 
-    def fit(x: Tensor, seen: Tensor) -> Tensor:
+    def fit(x: Tensor) -> Tensor:
         mean = torch.zeros(len(x), net.latents)
         for _ in range(5):
             _, mean, log_var = vae.encode(x.where(seen, vae.mean(mean)))
@@ -100,11 +136,49 @@ def imputation_rate(net: Architecture, batch_sizes: Sequence[int], method: str) 
         draws = (vae.mean(mean + deviation * torch.randn_like(mean)) for _ in range(20))
         return x.where(seen, sum(draws) / 20)
 
-    def at(size: int) -> float:
-        x, seen = vae.images(size), vae.images(size) < 0.5
-        return rate(lambda: (fit if method == "fit" else chain)(x, seen), size)
+    return _rate(lambda: (fit if method == "fit" else chain)(x), examples)
 
-    return max(map(at, batch_sizes))
+
+def pegasos_rate(features: np.ndarray, labels: np.ndarray, steps: int) -> float:
+    _use_best_device()
+    x, y = torch.as_tensor(features), torch.as_tensor(labels)
+    truth = functional.one_hot(y).float()
+
+    def fit() -> None:
+        weights, bias = torch.zeros(x.shape[1], truth.shape[1]), torch.zeros(truth.shape[1])
+        for step, rows in enumerate(torch.randint(len(y), (steps, 100))):
+            batch, true = x.index_select(0, rows), truth.index_select(0, rows)
+            scores = torch.addmm(bias, batch, weights).mul_(100 / max(step, 1)).sub_(true)
+            pull = true - functional.one_hot(scores.argmax(1), len(bias))
+            weights.addmm_(batch.T, pull)
+            bias += pull.sum(0)
+
+    return _rate(fit, 100 * steps, seconds=1)
+
+
+def _use_best_device() -> None:
+    torch.set_flush_denormal(True)
+    if torch.cuda.is_available():  # With TF32 products, as JAX has there.
+        torch.set_default_device("cuda")
+        torch.set_float32_matmul_precision("high")
+        torch.backends.cudnn.benchmark = True
+
+
+def _prepared(net: Architecture, is_gaussian: bool) -> Vae:
+    _use_best_device()
+    return Vae(net, is_gaussian)
+
+
+def _rate(work: Callable[[], object], examples: int, seconds: float = 2.0) -> float:
+    if not torch.cuda.is_available():
+        return rate(work, examples, seconds)
+
+    def several() -> None:  # Waiting after each call would leave the GPU idle.
+        for _ in range(10):
+            work()
+        torch.cuda.synchronize()
+
+    return rate(several, 10 * examples, seconds)
 
 
 class _Flatten(nn.Module):

@@ -1,19 +1,23 @@
 """Whole epochs through the command line, against the peers' bare steps."""
 
+import math
+import os
 import re
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 from benchmarks import flax_peer
-from benchmarks.timing import TORCH_ENVIRONMENT, Row, isolated
+from benchmarks.timing import Row, in_torch, isolated
 from experiments import mnist_cmmva, mnist_mmva, svhn_cmmva
 from mmgen.data.sources import load_dataset
 from mmgen.data.splits import Selection
@@ -22,10 +26,18 @@ from mmgen.data.splits import Selection
 Case = tuple[str, Any, tuple[int, ...], int, int, dict[str, Any]]
 
 CMMVA: list[Case] = [
-    ("CMMVA, batch 500", mnist_cmmva, (28, 28), 60_000, 2, {"batch_size": 500}),
-    ("CMMVA, default batch", mnist_cmmva, (28, 28), 60_000, 2, {}),
+    (f"CMMVA, batch {size}", mnist_cmmva, (28, 28), 32_000, 2, {"batch_size": size})
+    for size in (500, 256, 100)
 ]
 OTHERS: list[Case] = [
+    (
+        "CMMVA in bfloat16",
+        mnist_cmmva,
+        (28, 28),
+        32_000,
+        2,
+        {"batch_size": 500, "precision": "bfloat16"},
+    ),
     ("CMMVA on 40×56×3, batch 256", mnist_cmmva, (40, 56, 3), 2560, 2, {"batch_size": 256}),
     ("MMVA", mnist_mmva, (28, 28), 50_000, 3, {"pretrain_epochs": 0, "validation_size": 0}),
     ("SVHN", svhn_cmmva, (32, 32, 3), 3000, 2, {"pretrain_epochs": 0}),
@@ -36,16 +48,36 @@ def rows(cases: list[Case]) -> Iterator[Row]:
     for name, module, shape, examples, epochs, changes in cases:
         with tempfile.TemporaryDirectory() as folder:
             path = write_images(Path(folder), shape, examples)
-            flags = {"dataset": path, "workdir": folder, "epochs": epochs, **changes}
-            ours, seconds = run_command(module.__name__, flags)
+            ours = run_command(module.__name__, dataset=path, epochs=epochs, **changes)
             settings = replace(module.EXPERIMENT.fast, **changes)
             settings = replace(settings, feature_dropout=settings.classifier_dropout)  # As costly.
             net = settings.vae(load_dataset(Selection(str(path)))).architecture
-        options = net, settings.normalize_contrast, settings.binarize, settings.batch_size
-        peers = {"PyTorch": isolated(_torch_rate, *options, environment=TORCH_ENVIRONMENT)}
-        if module is mnist_cmmva:
+        options = settings.normalize_contrast, settings.binarize, settings.batch_size
+        peers = {"PyTorch": in_torch("training_rate", net, *options, settings.precision)}
+        if name == "CMMVA, batch 500":
             peers["plain Flax"] = isolated(flax_peer.training_rate, net, settings.batch_size)
-        yield Row(f"Training {name}", ours, peers, f"first step after {seconds:.0f} s")
+        yield Row(f"Training {name}", ours, peers)
+
+
+def dpbn_rows() -> Iterator[Row]:
+    """On real digits, since the solve's cost depends on the data."""
+    for layers in ("24", "48-24"):
+        flags = {"dataset": "mnist_5k", "classes": "", "layers": layers, "train_size": 0}
+        flags |= {"C": 1, "weight_decay": 0, "validation_size": 0}
+        ours = run_command("experiments.mnist_dpbn", epochs=10, **flags)
+        tied = run_command("experiments.mnist_dpbn", epochs=100, model="aec", **flags)
+        yield Row(f"Training D-PBN, {layers}", ours, {"our tied auto-encoder": tied})
+
+
+def start_rows() -> Iterator[Row]:
+    """The second of two commands, which share a compilation cache that starts empty."""
+    with tempfile.TemporaryDirectory() as folder:
+        path, cache = write_images(Path(folder), (28, 28), 60_000), {"XDG_CACHE_HOME": folder}
+        for name in ("mnist_cmmva", "mnist_mmva"):
+            with mock.patch.dict(os.environ, cache):
+                first, second = (seconds_to_step(f"experiments.{name}", path) for _ in range(2))
+            note = f"{second:.1f} s, and {first:.1f} s the first time"
+            yield Row(f"Command to first step, {name}", math.nan, {}, note)
 
 
 def write_images(folder: Path, shape: tuple[int, ...], examples: int) -> Path:
@@ -56,19 +88,27 @@ def write_images(folder: Path, shape: tuple[int, ...], examples: int) -> Path:
     return folder / "noise.npz"
 
 
-def run_command(module: str, flags: dict[str, Any]) -> tuple[float, float]:
-    """The examples per second that it reports at its last step, and the seconds to its first."""
-    command = [sys.executable, "-m", module, *(f"--{k}={value}" for k, value in flags.items())]
+def run_command(module: str, **flags: Any) -> float:
+    """The examples per second that it reports at its last step."""
+    with _started(module, flags) as process:
+        last = next(line for line in process.stdout if re.search(r"epoch (\d+)\.0/\1 ", line))
+    return float(re.findall(r"([\d,]+)/s", last)[0].replace(",", ""))
+
+
+def seconds_to_step(module: str, dataset: Path) -> float:
     started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        steps = [(line, time.perf_counter()) for line in process.stdout if " step " in line]
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    reported = re.findall(r"([\d,]+)/s", steps[-1][0])[0] if steps[1:] else "nan"
-    return float(reported.replace(",", "")), steps[0][1] - started
+    with _started(module, {"dataset": dataset}) as process:
+        next(line for line in process.stdout if " step " in line)
+        return time.perf_counter() - started
 
 
-def _torch_rate(*options: Any) -> float:
-    from benchmarks import torch_peer
-
-    return torch_peer.training_rate(*options)
+@contextmanager
+def _started(module: str, flags: dict[str, Any]) -> Iterator[Any]:
+    with tempfile.TemporaryDirectory() as workdir:
+        words = (f"--{name}={value}" for name, value in (flags | {"workdir": workdir}).items())
+        command = [sys.executable, "-m", module, *words]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                yield process
+            finally:
+                process.kill()

@@ -1,5 +1,6 @@
 """What a command does to its process, and a library must not."""
 
+import io
 import os
 import signal
 import sys
@@ -29,6 +30,8 @@ def command(when_stopped: str = "") -> Iterator[None]:
 def messages(when_stopped: str) -> Iterator[None]:
     """Ends a user's mistake, Ctrl-C or SIGTERM with a message, not a traceback."""
     warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a letter of a class's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = signal.signal(signal.SIGTERM, _interrupt)
     try:
         yield

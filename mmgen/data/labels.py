@@ -1,6 +1,7 @@
 """Checks the arrays that a reader found, and numbers their classes."""
 
 import re
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +39,8 @@ def from_text(origin: Path, labels: np.ndarray) -> np.ndarray:
     names, indices = np.unique(labels, return_inverse=True)
     spellings: dict[str, str] = {}
     for name in names.tolist():
-        if (other := spellings.setdefault(name.casefold(), name)) != name and len(name) > 1:
+        plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+        if (other := spellings.setdefault(plain, name)) != name and len(plain) > 1:
             raise UserError(f"{origin} has the labels {other!r} and {name!r}. Spell them alike.")
     whole = [re.fullmatch(r"(-?[1-9]\d{0,17}|0)([.,]0+)?", name) for name in names.tolist()]
     return np.array([int(match[1]) for match in whole if match])[indices] if all(whole) else labels

@@ -50,6 +50,8 @@ def read(path: Path, label_column: str) -> Source:
         warnings.warn(f"Left out these columns of {path}: {', '.join(left)}.", stacklevel=1)
 
     is_labelled = np.array([text.lower() not in MISSING - {"none", "null"} for text in labels])
+    if not is_labelled.any():
+        raise UserError(f"The column {label_column!r} of {path} is empty. Fill in the classes.")
     if not is_labelled.all():
         warnings.warn(
             f"Left out {np.sum(~is_labelled)} rows of {path} with no label.", stacklevel=1
