@@ -1,1 +1,1 @@
-"""The package name is reserved for cluster launchers, of which there are none yet."""
+"""Puts a sweep on local workers, a Slurm cluster or a TPU VM: `python -m launch.sweep`."""

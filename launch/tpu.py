@@ -7,6 +7,8 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -17,6 +19,8 @@ from mmgen.errors import UserError
 from mmgen.report.progress import say
 from mmgen.store.folder import RunFolder
 from mmgen.store.results import locked
+
+_SECONDS_BETWEEN_FETCHES = 300
 
 # A TPU VM's own Python may be too old, and uv fetches a newer one.
 _INSTALL = (
@@ -48,13 +52,18 @@ def launch(job: Job, options: Options) -> None:
         look(options, job.workdir)
         _write_bundle(bundle, job, inputs)
         with tarfile.open(runs, "w") as archive:
-            archive.add(job.workdir, ".")
+            for config in job.workdir.glob("*/config.json"):
+                archive.add(config.parent, config.parent.name)
         for step in steps:
             _call(step)
-    try:
-        _call(training)
-    finally:
-        look(options, job.workdir)
+    with ThreadPoolExecutor(1) as pool:
+        # A TPU that is pre-empted loses its disk, so the checkpoints come home as it goes.
+        running = pool.submit(_call, training)
+        while wait([running], _SECONDS_BETWEEN_FETCHES).not_done:
+            with suppress(UserError):  # The next fetch makes up for it.
+                look(options, job.workdir)
+    look(options, job.workdir)
+    running.result()
     return None
 
 

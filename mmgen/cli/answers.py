@@ -92,8 +92,10 @@ def _target(output: str, run: Path, *sources: Path) -> Path:
         raise UserError("Name the file to write, as --output=FILE.")
     target = Path(output).expanduser()
     if target.exists():
-        used = [*sources, *RunFolder.find(run).path.iterdir(), *run.glob("results.*")]
-        if any(target.samefile(path) for path in used):
+        folder = RunFolder.find(run)
+        data = Path(folder.read_config().get("selection", {}).get("dataset", ""))
+        used = [*sources, data, *folder.path.iterdir(), *run.glob("results.*")]
+        if any(path.exists() and target.samefile(path) for path in used):
             raise UserError(f"--output={output} would overwrite an input. Name another file.")
         if not target.is_file():
             raise UserError(f"--output={output} is not a plain file. Name one.")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from mmgen.cli.cluster import Cluster, joined
 from mmgen.cli.flags import CommandLine
 from mmgen.cli.process import command
+from mmgen.errors import UserError
 from mmgen.report.comparison import Entry
 from mmgen.report.summary import summary_table
 from mmgen.report.tables import results_table
@@ -45,6 +46,9 @@ def main(experiment: Experiment, about: str | None, argv: Sequence[str] | None =
 def train(experiment: Experiment, request: Request) -> None:
     grid, how, cluster = request
     members = experiment.members(grid)
+    for dataset in grid.get("dataset", ()):
+        if Path(dataset).expanduser().resolve() == (how.folder / "results.csv").resolve():
+            raise UserError(f"The results would overwrite {dataset}. Choose another --workdir.")
     with joined(cluster, how.folder) as hosts:
         own, runs = run_sweep(experiment, members, how, hosts)
         named = dict.fromkeys([*grid, *experiment.fast.tuned])
@@ -68,6 +72,8 @@ def _summarize(
     table = summary_table([entry.result for entry in entries], varied, kind.tasks, kind.criterion)
     if "seed" in varied or f"by {kind.criterion}" in table:
         print(table)
+    if set(varied) - {"seed", *kind.tasks} and kind.criterion not in entries[0].result:
+        print("To have the best setting picked, hold out data with --validation_share=0.1.")
     write_text(workdir / "summary.md", table)
     for draw in experiment.summaries:
         draw(workdir, entries)

@@ -29,7 +29,7 @@ class Source(NamedTuple):
         test: None if the files do not say which examples are for testing.
         validation_order: If the set has a customary validation split, a rank for each training
             example. The lowest are held out first.
-        validation_size: How many of those the files themselves set aside.
+        validation_size: How many of the last training examples the files set aside for that.
         columns: A table's name for each value.
     """
 
@@ -39,10 +39,6 @@ class Source(NamedTuple):
     validation_order: Float[np.ndarray, " examples"] | None = None
     validation_size: int = 0
     columns: tuple[str, ...] = ()
-
-    def holding_out_last(self, count: int) -> "Source":
-        order = -np.arange(len(self.train.y)) if count else None
-        return self._replace(validation_order=order, validation_size=count)
 
 
 @dataclass(frozen=True, eq=False)

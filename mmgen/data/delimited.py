@@ -5,10 +5,8 @@ The header is the first row that has a name we look for, which also tells the se
 
 import csv
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -26,6 +24,7 @@ _HEAD_LINES = 200
 _PIECE_CELLS = 2**17
 _MAX_LINE = 2**22
 _COMMA_DECIMAL = re.compile(r"[-+]?(\d*,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+)([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 _MINUS = str.maketrans({"−": "-"})
 _COMMA = str.maketrans({",": ".", ".": "x", "−": "-"})  # Beside decimal commas, a dot is unclear.
 
@@ -45,6 +44,7 @@ class Sheet(NamedTuple):
     separator: str
     header_line: int
     names: tuple[str, ...]
+    positions: dict[str, list[int]]
     has_decimal_commas: bool
 
     @classmethod
@@ -67,14 +67,25 @@ class Sheet(NamedTuple):
         separator, header, _ = max(
             options, key=lambda o: (len(keys.intersection(o[2])), len(o[2]) >= enough)
         )
-        cells = (cell for row in parsed[separator] if row.line > header.line for cell in row.cells)
-        has_commas = any(_COMMA_DECIMAL.fullmatch(cell.strip()) for cell in cells)
+        cells = [
+            c.strip() for row in parsed[separator] if row.line > header.line for c in row.cells
+        ]
+        commas, points = (
+            sum(bool(_COMMA_DECIMAL.fullmatch(cell.translate(marks))) for cell in cells)
+            for marks in ({}, str.maketrans(",.", ".,"))
+        )
         names = tuple(name.strip() for name in header.cells)
-        return cls(path, separator, header.line, names, has_commas)
+        positions: dict[str, list[int]] = {}
+        for index, name in enumerate(names):
+            positions.setdefault(key(name), []).append(index)
+        is_data = all(_NUMBER.fullmatch(name) for name in names if name)
+        if is_data and not keys & set(positions) and names[-2:] not in _numbered(len(names)):
+            raise UserError(f"Line {header.line} of {path} holds numbers. Put a header above it.")
+        return cls(path, separator, header.line, names, positions, commas > points)
 
     def column(self, name: str) -> int | None:
         """The column of that name. Letter case and spaces count only if they tell two apart."""
-        alike = _positions(self.names).get(key(name), [])
+        alike = self.positions.get(key(name), [])
         matches = [i for i in alike if self.names[i] == name] or alike
         if len(matches) > 1:
             raise UserError(f"{self.path} has two columns called {name!r}. Rename one.")
@@ -152,15 +163,12 @@ def key(name: str) -> str:
 def as_text(value: object) -> object:
     """Keeps a spreadsheet from running a name or a tag as a formula."""
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula else value
+    return f"'{value}" if is_formula and not _NUMBER.fullmatch(str(value)) else value
 
 
-@lru_cache(maxsize=1)
-def _positions(names: tuple[str, ...]) -> dict[str, list[int]]:
-    positions = defaultdict(list)
-    for index, name in enumerate(names):
-        positions[key(name)].append(index)
-    return positions
+def _numbered(columns: int) -> list[tuple[str, str]]:
+    """How the header that pandas gives an array ends, with and without an index."""
+    return [(str(last - 1), str(last)) for last in (columns - 1, columns - 2)]
 
 
 @contextmanager

@@ -13,10 +13,22 @@ from jaxtyping import Shaped
 from PIL import ExifTags, Image, ImageOps
 
 from mmgen.data.dataset import Source
-from mmgen.data.labels import from_text, source_from_arrays
+from mmgen.data.labels import from_text, source_from_parts
 from mmgen.errors import UserError
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+SUFFIXES = (
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".pgm",
+    ".ppm",
+)
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _SPLITS = {
@@ -50,28 +62,15 @@ def find(folder: Path) -> list[Path]:
 
 
 def read_folder(folder: Path, longest_side: int) -> Source:
-    """Any images for validation come last among those for training, and are held out first."""
-    parts = {_SPLITS.get(path.name.lower()): path for path in _subfolders(folder)}
+    parts = {_SPLITS.get(path.name.lower(), -1): path for path in _subfolders(folder)}
+    has_splits = 0 in parts and _subfolders(parts[0])  # Otherwise "train" is a class, as "car" is.
     roots = (
-        {split: path for split, path in parts.items() if split is not None}
-        if 0 in parts
-        else {0: folder}
+        {split: parts[split] for split in range(3) if split in parts} if has_splits else {0: folder}
     )
-    listed = [
-        (split, own.name, path)
-        for split in sorted(roots)
-        for own in _subfolders(roots[split])
-        for path in find(own)
-    ]
-    if empty := [
-        str(root) for split, root in roots.items() if split not in {s for s, *_ in listed}
-    ]:
-        raise UserError(f"{empty[0]} has no subfolders of images. Make one for each class.")
+    listed = [(split, *example) for split, root in roots.items() for example in _labelled(root)]
     splits, names, paths = zip(*listed, strict=True)
     x, y = read_all(paths, longest_side), from_text(folder, np.array(names))
-    held_out, end = splits.count(1), len(splits) - splits.count(2)
-    source = source_from_arrays(folder, x[:end], y[:end], *[x[end:], y[end:]] * (2 in roots))
-    return source.holding_out_last(held_out)
+    return source_from_parts(folder, x, y, splits.count(1), splits.count(2))
 
 
 def read_all(files: Sequence[File], longest_side: int) -> Shaped[np.ndarray, "n height width ..."]:
@@ -159,9 +158,26 @@ def _opened(file: File) -> Iterator[Image.Image]:
         raise UserError(f"Cannot read the image {file}: {error}. Replace or remove it.") from error
 
 
+def _labelled(root: Path) -> list[tuple[str, Path]]:
+    found = {own: find(own) for own in _subfolders(root)}
+    if not any(found.values()):
+        raise UserError(f"{root} has no subfolders of images. Make one for each class.")
+    if any("train" in own.name.lower() and _subfolders(own) for own in found):
+        raise UserError(f"{root} seems to hold splits. Call them train, validation and test.")
+    if empty := [own.name for own, paths in found.items() if not paths]:
+        kinds = ", ".join(SUFFIXES)
+        warnings.warn(
+            f"Left out {', '.join(empty)} in {root}: it has no {kinds} file.", stacklevel=1
+        )
+    return [(own.name, path) for own, paths in found.items() for path in paths]
+
+
 def _subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if _is_visible(path) and path.is_dir())
 
 
 def _is_visible(path: Path) -> bool:
-    return not path.name.startswith((".", "__"))
+    """A workdir's figures are no examples."""
+    return not path.name.startswith((".", "__")) and not (
+        path.suffix.lower() not in SUFFIXES and any(path.glob("*/metrics.jsonl"))
+    )

@@ -34,6 +34,18 @@ def source_from_arrays(origin: Path, *arrays: np.ndarray) -> Source:
     return Source(train, test[0] if test else None, tuple(classes.tolist()))
 
 
+def source_from_parts(
+    origin: Path, x: np.ndarray, y: np.ndarray, validation: int, test: int
+) -> Source:
+    """From the examples for training, validation and testing in turn, and the last two counts.
+
+    With none for testing, those for validation stand in.
+    """
+    validation, end = (validation, len(y) - test) if test else (0, len(y) - validation)
+    source = source_from_arrays(origin, x[:end], y[:end], *[x[end:], y[end:]] * (end < len(y)))
+    return source._replace(validation_size=validation)
+
+
 def from_text(origin: Path, labels: np.ndarray) -> np.ndarray:
     """Whole numbers if every label is one, and otherwise the text."""
     names, indices = np.unique(labels, return_inverse=True)

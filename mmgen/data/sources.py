@@ -41,7 +41,7 @@ def _read(selection: Selection, data_dir: Path) -> Source:
     if path.is_file() and path.suffix.lower() == ".npz":
         return npz.read(path)
     if path.is_file() and path.suffix.lower() in delimited.SUFFIXES:
-        return table.read(path, selection.label_column)
+        return table.read(path, selection.label_column, selection.ignore_columns)
     if any(svhn.find(path, name) for name in (svhn.TRAIN, svhn.TEST)):
         return svhn.read_folder(path, selection.extra)
     if any(idx.find(path, name) for name in idx.NAMES):

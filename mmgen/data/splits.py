@@ -23,6 +23,7 @@ class Selection(NamedTuple):
     extra: bool = False
     most_per_class: int = 0
     label_column: str = "label"
+    ignore_columns: tuple[str, ...] = ()
     image_size: int = 0
 
 
@@ -48,6 +49,7 @@ def select(source: Source, selection: Selection) -> Dataset:
             f"--validation_size={size} leaves too few of the {len(rows)} examples. Lower it."
         )
     order = _stratified_order(y) if source.validation_order is None else source.validation_order
+    order = order - 2 * (np.arange(len(y)) >= len(y) - source.validation_size)
     validation_rows, rows = _lowest(rows, order, size)
 
     if selection.most_per_class:

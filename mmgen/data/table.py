@@ -2,22 +2,24 @@
 
 import re
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from mmgen.data.dataset import Source
-from mmgen.data.delimited import MISSING, Sheet, key
+from mmgen.data.delimited import MISSING, Sheet
 from mmgen.data.labels import from_text, source_from_arrays
 from mmgen.errors import UserError
 
 _MAX_BYTES = 2**34
 _MAX_COLUMNS = 100_000
-_ID_NAME = re.compile(r"|unnamed: \d+|index|row|id|.*[ _.-]id|id[ _.-].*")
-_DECORATED_NUMBER = re.compile(r"[^\w\s]{0,2} ?\d[\d.,'’\s]*[^\w\s]?")
+_ID_NAME = re.compile(r"(?i:|unnamed: \d+|index|row|id|.*[ _.-]id|id[ _.-].*)|.*[a-z]I[dD]")
+_DECORATED_NUMBER = re.compile(r"(?!\d+\.\d\d?\.\d+$)[^\w\s]{0,2} ?\d[\d.,'’\s]*[^\w\s]?")
+_NO_LABEL = ("", "?", "n/a", "#n/a", "nan")  # NA may be North America, and None a diagnosis.
 
 
-def read(path: Path, label_column: str) -> Source:
+def read(path: Path, label_column: str, ignored: Sequence[str] = ()) -> Source:
     """With no `label_column`, all examples are of one class."""
     if path.stat().st_size > _MAX_BYTES:
         raise UserError(f"{path} is over the limit of 16 GiB. Train on a part of it.")
@@ -31,11 +33,14 @@ def read(path: Path, label_column: str) -> Source:
         )
     if len(sheet.names) > _MAX_COLUMNS:
         raise UserError(f"{path} has over {_MAX_COLUMNS:,} columns, which is the limit.")
-    values, labels, is_text = _parsed(sheet, label)
+    if unknown := [name for name in ignored if sheet.column(name) is None]:
+        raise UserError(f"--ignore_columns names {unknown[0]!r}, which {path} lacks. Correct it.")
+    skipped = {label, *map(sheet.column, ignored)}
+    values, labels, is_text = _parsed(sheet, label, skipped)
     reasons = {
         index: "text" if is_text[index] else _why_useless(name, values[:, index])
         for index, name in enumerate(sheet.names)
-        if index != label
+        if index not in skipped
     }
     kept = [index for index, reason in reasons.items() if not reason]
     if not kept:
@@ -49,7 +54,9 @@ def read(path: Path, label_column: str) -> Source:
     ]:
         warnings.warn(f"Left out these columns of {path}: {', '.join(left)}.", stacklevel=1)
 
-    is_labelled = np.array([text.lower() not in MISSING - {"none", "null"} for text in labels])
+    are_numbers = all(text.lstrip("-").isdigit() or text.lower() in MISSING for text in set(labels))
+    absent = MISSING if are_numbers else _NO_LABEL
+    is_labelled = np.array([text.lower() not in absent for text in labels])
     if not is_labelled.any():
         raise UserError(f"The column {label_column!r} of {path} is empty. Fill in the classes.")
     if not is_labelled.all():
@@ -61,7 +68,9 @@ def read(path: Path, label_column: str) -> Source:
     return source._replace(columns=tuple(sheet.names[index] for index in kept))
 
 
-def _parsed(sheet: Sheet, label: int | None) -> tuple[np.ndarray, list[str], np.ndarray]:
+def _parsed(
+    sheet: Sheet, label: int | None, skipped: set[int | None]
+) -> tuple[np.ndarray, list[str], np.ndarray]:
     """All cells as numbers, the labels, and which columns are mostly not numbers."""
     blocks, labels = [], []
     bad_counts, first_bad = np.zeros(len(sheet.names), int), {}
@@ -72,7 +81,7 @@ def _parsed(sheet: Sheet, label: int | None) -> tuple[np.ndarray, list[str], np.
         labels += ["0" if label is None else row.cells[label].strip() for row in rows]
         columns = zip(*(row.cells for row in rows), strict=False)
         for index, cells in zip(range(len(sheet.names)), columns, strict=False):
-            if index != label:
+            if index not in skipped:
                 block[index], is_bad = sheet.numbers(cells)
                 bad_counts[index] += is_bad.sum()
                 if is_bad.any() and index not in first_bad:
@@ -84,8 +93,9 @@ def _parsed(sheet: Sheet, label: int | None) -> tuple[np.ndarray, list[str], np.
     is_text = bad_counts > np.sum(~np.isnan(values), axis=0)
     for index, row in first_bad.items():
         is_decorated = _DECORATED_NUMBER.fullmatch(row.cells[index].strip())
-        if not _ID_NAME.fullmatch(key(sheet.names[index])) and (is_decorated or not is_text[index]):
-            raise sheet.refusal(row.line, index, row.cells[index])
+        if not _ID_NAME.fullmatch(sheet.names[index]) and (is_decorated or not is_text[index]):
+            refusal = sheet.refusal(row.line, index, row.cells[index])
+            raise UserError(f"{refusal} --ignore_columns leaves a column out.")
     return values, labels, is_text
 
 
@@ -93,6 +103,6 @@ def _why_useless(name: str, values: np.ndarray) -> str:
     """A row's number would give its class away, in a table that is sorted by class."""
     if np.isnan(values).all():
         return "empty"
-    is_named_id = _ID_NAME.fullmatch(key(name)) and (name or np.all(values % 1 == 0))
-    counts_rows = len(values) >= 20 and np.all(np.diff(values) == 1)
+    is_named_id = _ID_NAME.fullmatch(name) and (name or np.all(values % 1 == 0))
+    counts_rows = len(values) >= 20 and np.all(np.diff(np.sort(values)) == 1)
     return "an ID" if is_named_id or counts_rows else ""

@@ -12,7 +12,7 @@ import numpy as np
 
 from mmgen.data import images
 from mmgen.data.dataset import Source
-from mmgen.data.labels import source_from_arrays
+from mmgen.data.labels import source_from_parts
 from mmgen.errors import UserError
 
 PREFIX = "tfds:"
@@ -43,17 +43,12 @@ def read(name: str, data_dir: Path, longest_side: int) -> Source:
     train, validation, test = map(labelled, ("train", "validation", "test"))
     if not train:
         raise UserError(f"{PREFIX}{name} has no labelled split called train. Choose another set.")
-    if not test:  # Some sets keep their test labels secret.
-        validation, test = [], validation
     files, y = zip(*train, *validation, *test, strict=True)
-    x, end = images.read_all(list(map(io.BytesIO, files)), longest_side), len(y) - len(test)
-    labels = np.array(y)
-    source = source_from_arrays(
-        folder, x[:end], labels[:end], *[x[end:], labels[end:]] * bool(test)
-    )
-    if not all(name.isdigit() for name in names):
-        source = source._replace(classes=tuple(names[int(index)] for index in source.classes))
-    return source.holding_out_last(len(validation))
+    x = images.read_all(list(map(io.BytesIO, files)), longest_side)
+    source = source_from_parts(folder, x, np.array(y), len(validation), len(test))
+    if all(name.isdigit() for name in names):
+        return source
+    return source._replace(classes=tuple(names[int(index)] for index in source.classes))
 
 
 def _find(name: str, data_dir: Path) -> Path:

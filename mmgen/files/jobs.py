@@ -124,7 +124,9 @@ def _impute_image(model: TrainedModel, source: Path, target: Path, seed: int) ->
     guess = pictures.brightness(model, model.impute(x[None], seed=seed))[0]
     planes = [Image.fromarray(plane).resize(own_size) for plane in np.moveaxis(guess, -1, 0)]
     guess = (
-        (255 * np.stack([np.asarray(p) for p in planes], -1).clip(0, 1)).round().astype(np.uint8)
+        (np.iinfo(pixels.dtype).max * np.stack([np.asarray(p) for p in planes], -1).clip(0, 1))
+        .round()
+        .astype(pixels.dtype)
     )
     with replacing(target) as file:
         Image.fromarray(np.where(is_gap[..., None], guess, pixels).squeeze()).save(file, "PNG")

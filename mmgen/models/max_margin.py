@@ -14,6 +14,7 @@ from mmgen.algorithms import imputation
 from mmgen.losses.gaussian import Estimator
 from mmgen.models import classifier
 from mmgen.models.observations import Inputs, Likelihood, Outputs
+from mmgen.nets import noise
 from mmgen.nets.architecture import Architecture
 from mmgen.nets.elementwise import dropout
 from mmgen.nets.modules import INITIALIZERS, Decoder, Encoder, Posterior, apply
@@ -204,4 +205,4 @@ class MaxMarginVae:
 
 
 def _binarized(keys: Keys, x: Inputs) -> Inputs:
-    return jnp.where(jnp.isnan(x), x, jax.vmap(jax.random.bernoulli)(keys, x))
+    return jnp.where(jnp.isnan(x), x, noise.uniform(keys, x.shape) < x)

@@ -1,13 +1,15 @@
 """Pooling, ReLU and dropout, written to move as little memory as they can."""
 
-import math
-
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
+from mmgen.nets import noise
 from mmgen.nets.conv import Images
 from mmgen.protocol import Keys
+
+Activations = Float[Array, "*image batch channels"]
 
 
 @jax.custom_vjp
@@ -42,21 +44,15 @@ def relu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 relu.defjvps(lambda tangent, y, _: jnp.where(y > 0, tangent, 0))
 
 
-def dropout(
-    keys: Keys, x: Float[Array, "*image batch channels"], rate: float
-) -> Float[Array, "*image batch channels"]:
-    """Inverted dropout, with `rate` rounded to 256ths and each example's mask from its own key.
+def dropout(keys: Keys, x: Activations, rate: float) -> Activations:
+    """Inverted dropout."""
+    return jnp.where(_is_kept(keys, x, rate), x * (1 / (1 - rate)), 0) if rate else x
 
-    Random words are costly, so each yields 32 decisions at a rate of a half, 16 at a quarter, and
-    at least 4 at any rate.
-    """
-    dropped = min(round(rate * 256), 255)
-    if not dropped:
-        return x
-    bits = next(bits for bits in (1, 2, 4, 8) if dropped % 2 ** (8 - bits) == 0)
-    *image, _, channels = x.shape
-    shape = (*image, math.ceil(channels * bits / 32))
-    words = jax.vmap(lambda key: jax.random.bits(key, shape, jnp.uint32), out_axes=-2)(keys)
-    fields = (words[..., None] >> jnp.arange(0, 32, bits, dtype=jnp.uint32)) & (2**bits - 1)
-    keep = fields.reshape(*x.shape[:-1], -1)[..., :channels] >= dropped >> (8 - bits)
-    return jnp.where(keep, x * (256 / (256 - dropped)), 0)
+
+def relu_dropout(keys: Keys, x: Activations, rate: float) -> Activations:
+    """`dropout` of `relu`, whose gradient reads the output alone and needs no mask."""
+    return relu(x * (1 / (1 - rate)) + jnp.where(_is_kept(keys, x, rate), 0, -jnp.inf))
+
+
+def _is_kept(keys: Keys, x: Activations, rate: float) -> Array:
+    return noise.words(keys, x.shape, batch_axis=-2) >= np.uint32(rate * 2**32)

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Key
+from jaxtyping import Array, Float
 
+from mmgen.nets import noise
 from mmgen.nets.architecture import Architecture, Conv, Dense, Grid, Layer
 from mmgen.nets.conv import conv, unpool_conv
-from mmgen.nets.elementwise import dropout, max_pool, relu
+from mmgen.nets.elementwise import dropout, max_pool, relu, relu_dropout
 from mmgen.protocol import Keys, Params, fold_keys
 
 LOG_VAR_LIMIT = 10.0
@@ -66,7 +66,7 @@ class Encoder(nn.Module):
         """Returns the features, and the last hidden layer."""
         net = self.architecture
         if keys is not None and (net.input_noise or net.masking):
-            x = jax.vmap(partial(_corrupted, net))(fold_keys(keys, len(net.encoder)), x)
+            x = _corrupted(net, fold_keys(keys, len(net.encoder)), x)
         is_missing = jnp.isnan(x)
         x = jnp.where(is_missing, 0, x)
         if net.reads_missing:
@@ -78,9 +78,13 @@ class Encoder(nn.Module):
             x = x.reshape(len(x), -1)
         hidden = []
         for index, layer in enumerate(net.encoder):
-            x = _ACTIVATIONS[net.activation](Linear(layer, self.kernel_init, name=f"{index}")(x))
-            if keys is not None:
-                x = dropout(fold_keys(keys, index), x, layer.dropout)
+            x = Linear(layer, self.kernel_init, name=f"{index}")(x)
+            if keys is None or not layer.dropout:
+                x = _ACTIVATIONS[net.activation](x)
+            elif net.activation == "relu":
+                x = relu_dropout(fold_keys(keys, index), x, layer.dropout)
+            else:
+                x = dropout(fold_keys(keys, index), _ACTIVATIONS[net.activation](x), layer.dropout)
             hidden.append(x)
         features = jnp.hstack([flatten(x) for x in hidden[-net.feature_layers :]])
         return features, flatten(x)
@@ -121,13 +125,13 @@ class Decoder(nn.Module):
         return x.reshape(len(x), *net.shape[:-1], -1)
 
 
-def _corrupted(net: Architecture, key: Key[Array, ""], x: Float[Array, "*shape"]) -> Array:
+def _corrupted(net: Architecture, keys: Keys, x: Float[Array, "batch *shape"]) -> Array:
     """Each example has its own share of hidden values, from none to twice `masking`."""
     if net.input_noise:
-        x += net.input_noise * jax.random.normal(key, x.shape)
+        x += net.input_noise * noise.normal(keys, x.shape)
     if net.masking:
-        draws = jax.random.uniform(jax.random.fold_in(key, 0), (x.size + 1,))
-        x = jnp.where(draws[1:].reshape(x.shape) < 2 * net.masking * draws[0], jnp.nan, x)
+        shares = 2 * net.masking * noise.uniform(fold_keys(keys, 0), (len(x), *[1] * (x.ndim - 1)))
+        x = jnp.where(noise.uniform(fold_keys(keys, 1), x.shape) < shares, jnp.nan, x)
     return x
 
 

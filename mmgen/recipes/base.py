@@ -61,6 +61,7 @@ class Settings:
     label_column: str = setting(
         "label", "A .csv's column of classes; empty if it has none.", sweeps=False, is_late=True
     )
+    ignore_columns: tuple[str, ...] = setting((), "A .csv's columns to leave out.", is_late=True)
     image_size: int = setting(
         0, "Shrink image files to this longest side; 0 is 128.", bounds=(0, 4096), is_late=True
     )
@@ -105,6 +106,7 @@ class Settings:
             self.validation_share or 0.0,
             self.extra,
             label_column=self.label_column,
+            ignore_columns=self.ignore_columns,
             image_size=self.image_size,
         )
 

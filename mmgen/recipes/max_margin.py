@@ -137,6 +137,7 @@ class MaxMarginSettings(CnnSettings):
             batch_size=self.batch_size,
             classifies=self.pretrain == "cnn",
             precision=self.precision,
+            augments=self.augment,
         )
         return (stage,)
 

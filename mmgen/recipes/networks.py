@@ -66,6 +66,7 @@ class CnnSettings(Settings):
     )
     dropout: float = setting(0.5, "The rate inside the encoder.", bounds=_DROPOUT_BOUNDS)
     feature_dropout: float = setting(0.5, "The rate on its last layer.", bounds=_DROPOUT_BOUNDS)
+    augment: bool = setting(False, "Shift, shear and warp each image afresh.", is_late=True)
     normalize_contrast: bool = setting(False, "Use global and local contrast normalisation.")
 
     def resolved(self, data: Dataset) -> Sequence[Self]:
@@ -106,8 +107,10 @@ class CnnSettings(Settings):
 
     def stage(self, name: str, model: Model, data: Dataset) -> Stage:
         hyper = partial(type(self).hyper, num_examples=len(data.train.y))
-        rule, epochs = CnnSettings.update_rule, self.epochs or 0
-        return Stage(name, model, rule, hyper, epochs, self.batch_size, precision=self.precision)
+        if self.augment:
+            require_images(data.shape, "--augment")
+        parts = name, model, CnnSettings.update_rule, hyper, self.epochs or 0, self.batch_size
+        return Stage(*parts, precision=self.precision, augments=self.augment)
 
     def hyper(self, done: Float[Array, ""], num_examples: int) -> Hyper:
         temperature = jnp.where(done < self.smoothing, 1 - done / self.smoothing, 0)

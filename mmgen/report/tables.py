@@ -16,6 +16,8 @@ def format_metric(name: str, value: float) -> str:
 
 
 def format_setting(value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(value)
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 

@@ -117,8 +117,8 @@ class RunFolder:
     def data_reference(self) -> tuple[Selection, str]:
         """How the run's data was chosen, and its fingerprint."""
         config = self.read_config()
-        selection = Selection(**config["selection"])
-        return selection._replace(classes=tuple(selection.classes)), config["data_fingerprint"]
+        selection = {name: from_json(value) for name, value in config["selection"].items()}
+        return Selection(**selection), config["data_fingerprint"]
 
     def read_model(self) -> tuple[Description, Params]:
         trained = self.read_config()["trained"]

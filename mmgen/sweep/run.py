@@ -92,5 +92,8 @@ class Run(NamedTuple):
         self._write_result(status="failed", failure=failure)
 
     def _write_result(self, **outcome: Any) -> None:
-        settings = vars(self.settings) | {"classes": ",".join(self.settings.classes)}
+        settings = {
+            name: ",".join(v) if isinstance(v, tuple) else v
+            for name, v in vars(self.settings).items()
+        }
         self.folder.write_result({"experiment": self.experiment.name, **settings, **outcome})

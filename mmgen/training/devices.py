@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mmgen.errors import UserError
@@ -18,6 +19,7 @@ T = TypeVar("T")
 
 _TEAMS, _TEAM = "teams", "team"
 _ACCELERATOR_BATCH = 1024
+_LARGE_ARRAY = 2**17
 
 EVERYWHERE = PartitionSpec()
 BY_MEMBER = PartitionSpec(_TEAMS)
@@ -103,7 +105,15 @@ def over_examples(
 
 
 def sum_over_team(tree: T) -> T:
-    return jax.lax.psum(tree, _TEAM)
+    """Small arrays go as one, since devices meet once for each."""
+    if jax.lax.axis_size(_TEAM) == 1:
+        return tree
+    leaves, structure = jax.tree.flatten(tree)
+    small, unravel = ravel_pytree([leaf for leaf in leaves if leaf.size < _LARGE_ARRAY])
+    large = [leaf for leaf in leaves if leaf.size >= _LARGE_ARRAY]
+    small, large = jax.lax.psum((small, large), _TEAM)
+    sums = {True: iter(unravel(small)), False: iter(large)}
+    return jax.tree.unflatten(structure, [next(sums[leaf.size < _LARGE_ARRAY]) for leaf in leaves])
 
 
 def over_members(fn: Callable[..., T]) -> Callable[..., T]:

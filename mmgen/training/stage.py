@@ -46,6 +46,7 @@ class Stage:
     hand_over: Callable[[Params, Params], Params] = carry_over
     classifies: bool = True
     precision: str = "float32"
+    augments: bool = False
 
     def steps_per_epoch(self, examples: int) -> int:
         return math.ceil(examples / self.batch_size)

@@ -9,8 +9,9 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float, Int, Key, Shaped
 
+from mmgen.nets.augmentation import distorted
 from mmgen.nets.precision import products_in
-from mmgen.protocol import Batch, Params, example_keys
+from mmgen.protocol import Batch, Params, example_keys, split_keys
 from mmgen.training.devices import sum_over_team
 from mmgen.training.stage import Stage
 
@@ -61,13 +62,18 @@ class Step(NamedTuple):
         key = jax.random.fold_in(self._keys(settings)[1], state.step)
         hyper = self.stage.hyper(settings, state.step / self.stage.steps(self.num_examples))
 
-        def accumulate(totals: Any, micro_batch: tuple[Array, Array]) -> tuple[Any, None]:
-            gradient = jax.grad(self._summed_loss, has_aux=True)
-            more = gradient(state.params, hyper, key, examples, *micro_batch)
-            return optax.tree.add(totals, more), None
+        def gradient(indices: Array, positions: Array) -> Any:
+            of = jax.grad(self._summed_loss, has_aux=True)
+            return of(state.params, hyper, key, examples, indices, positions)
 
-        zeros = optax.tree.zeros_like((state.params, state.sums))
-        totals, _ = lax.scan(accumulate, zeros, (indices, positions))
+        def accumulate(totals: Any, micro_batch: tuple[Array, Array]) -> tuple[Any, None]:
+            return optax.tree.add(totals, gradient(*micro_batch)), None
+
+        if len(indices) == 1:
+            totals = gradient(indices[0], positions[0])
+        else:
+            zeros = optax.tree.zeros_like((state.params, state.sums))
+            totals, _ = lax.scan(accumulate, zeros, (indices, positions))
         grads, sums = sum_over_team(totals)
         # Dividing by the full size keeps an epoch's short last batch from counting for more.
         batch_size = min(self.stage.batch_size, self.num_examples)
@@ -98,11 +104,13 @@ class Step(NamedTuple):
     ) -> tuple[Float[Array, ""], dict[str, Float[Array, ""]]]:
         x, y = examples
         weights = (indices != PADDING).astype(float)
-        batch = Batch(self.preprocess(x[indices]), y[indices], weights)
+        x, keys = self.preprocess(x[indices]), example_keys(key, positions)
+        if self.stage.augments:
+            image_keys, keys = split_keys(keys, 2)
+            x = distorted(image_keys, x)
+        batch = Batch(x, y[indices], weights)
         with products_in(self.stage.precision):
-            loss, metrics = self.stage.model.loss(
-                params, batch, example_keys(key, positions), hyper
-            )
+            loss, metrics = self.stage.model.loss(params, batch, keys, hyper)
         sums = {name: jnp.sum(weights * value) for name, value in {"loss": loss, **metrics}.items()}
         return sums["loss"], sums | {"examples": weights.sum()}
 

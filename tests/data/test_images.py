@@ -69,3 +69,14 @@ def test_a_broken_image_and_a_flat_folder_are_named(tmp_path):
     (tmp_path / "a/cut.png").write_bytes((tmp_path / "a/cut.png").read_bytes()[:50])
     with pytest.raises(UserError, match=r"cut\.png"):
         images.read_folder(tmp_path, 0)
+
+
+def test_a_class_may_be_called_train_and_a_workdir_is_no_class(tmp_path):
+    for name in ("car/a.png", "train/b.png", "runs/cmmva/C1-seed0/figures/c.png"):
+        save(tmp_path / name, 0)
+    (tmp_path / "runs/cmmva/C1-seed0/metrics.jsonl").touch()
+    with pytest.warns(UserWarning, match="Left out runs"):
+        assert images.read_folder(tmp_path, 0).classes == ("car", "train")
+    save(tmp_path / "Train_set/a/d.png", 0)
+    with pytest.raises(UserError, match="seems to hold splits"):
+        images.read_folder(tmp_path, 0)

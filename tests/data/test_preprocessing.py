@@ -77,3 +77,10 @@ def test_dither_moves_towards_grey_by_a_hundredth_on_average():
     moved = dithered(dataset(x), 255).train.x / 255
     np.testing.assert_allclose(moved.mean(0), [0.01, 0.99], atol=1e-3)
     assert moved.min() >= 0 and moved.max() <= 1
+
+
+def test_a_wide_table_is_not_pixels_and_its_odd_column_keeps_its_own_scale(rng):
+    x = rng.uniform(size=(200, 120)) * [1e-3, *[1] * 119]
+    assert white_level(dataset(x)) is None
+    assert standardized(dataset(x))(x)[:, 0].std() == pytest.approx(1, 1e-3)
+    assert white_level(dataset(np.where(x > 0.5, x, 0))) == 1

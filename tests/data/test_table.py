@@ -89,3 +89,11 @@ def test_rewriting_one_cell_keeps_the_text_of_the_others(tmp_path_factory, cells
     path.write_text(f"gap{',x' * len(cells)}\n,{','.join(written)}\r\n", newline="")
     sheet = Sheet.open(path, ["gap"])
     assert sheet.rewritten(next(sheet.pieces())[1], {0: "7"}) == f"7,{','.join(written)}\r\n"
+
+
+def test_dates_tags_and_camel_case_ids_are_left_out_and_na_is_a_region(read):
+    rows = '3,12.03.2021,"x,2",0.5,NA\n8,1.04.2021,y,1.25,EU\n'
+    source = read("PassengerId,day,tags,paid,label\n" + rows)
+    assert (source.columns, source.classes) == (("paid",), ("EU", "NA"))
+    with pytest.raises(UserError, match="Put a header above it"):
+        read("1,2,3\n4,5,6\n", "")
