@@ -6,7 +6,8 @@ import pytest
 import mmgen
 
 ROOT = Path(__file__).parent.parent
-EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
+PAGES = "".join(path.read_text() for path in sorted(ROOT.glob("docs/*.md")))
+EXAMPLES = re.findall(r"```python\n(.*?)```", PAGES, re.DOTALL)
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
@@ -15,4 +16,4 @@ def test_the_examples_run(example, monkeypatch):
     monkeypatch.setattr(mmgen, "load", lambda _: model)
     names = {}
     exec(example, names)
-    assert names.keys() & {"digits", "grads", "rebuilt"}
+    assert names.keys() & {"digits", "grads", "rebuilt", "accuracy"}

@@ -1,6 +1,8 @@
 import runpy
 from pathlib import Path
 
+from examples import new_model
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
@@ -21,3 +23,8 @@ def test_a_layer_trains_through_the_solve():
 def test_a_table_with_holes_is_classified_and_filled():
     names = run("table_with_holes.py")
     assert names["accuracy"] > 0.9 and names["mse"] < 0.8
+
+
+def test_a_new_model_gets_the_trainer(train, tmp_path):
+    (result,) = train(new_model, tmp_path, "--batch_size=10")
+    assert result["test_error"] == 0 and list(tmp_path.glob("*/figures/curves.png"))

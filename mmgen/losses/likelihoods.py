@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
+
+from mmgen.losses.softplus import softplus
 
 
 def bernoulli_log_likelihood(
@@ -29,7 +30,7 @@ def bernoulli_log_likelihood(
     """
 
     def log_density(logits: Array, x: Array) -> Array:
-        return x * logits - jax.nn.softplus(logits)
+        return x * logits - softplus(logits)
 
     return _sum_observed(log_density, (logits, x), event_ndims, where)
 
@@ -60,11 +61,14 @@ def _sum_observed(
     event_ndims: int,
     where: ArrayLike | None,
 ) -> Array:
+    arrays = jnp.broadcast_arrays(*arguments, *([] if where is None else [where]))
+    shape, leading = arrays[0].shape, arrays[0].ndim - event_ndims
+    if not 0 <= leading <= len(shape):
+        raise ValueError(f"event_ndims={event_ndims} does not fit values of shape {shape}.")
+    # One long axis vectorises, where an image's last axis of one or three channels does not.
+    flat = [array.reshape(*shape[:leading], math.prod(shape[leading:])) for array in arrays]
     if where is None:
-        terms = log_density(*map(jnp.asarray, arguments))
-    else:
-        # Masking the result alone would leave 0 * NaN in the gradient.
-        terms = jnp.where(where, log_density(*(jnp.where(where, a, 0) for a in arguments)), 0)
-    if not 0 <= event_ndims <= terms.ndim:
-        raise ValueError(f"event_ndims={event_ndims} does not fit values of shape {terms.shape}.")
-    return terms.sum(tuple(range(-event_ndims, 0)))
+        return log_density(*flat).sum(-1)
+    *flat, observed = flat
+    # Masking the result alone would leave 0 * NaN in the gradient.
+    return jnp.where(observed, log_density(*(jnp.where(observed, a, 0) for a in flat)), 0).sum(-1)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from mmgen.losses.softplus import softplus
 from mmgen.nets import noise
 from mmgen.nets.architecture import Architecture, Conv, Dense, Grid, Layer
 from mmgen.nets.conv import conv, unpool_conv
@@ -20,7 +21,7 @@ INITIALIZERS = {"he": nn.initializers.he_uniform(), "glorot": nn.initializers.gl
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": relu,
-    "softplus": jax.nn.softplus,
+    "softplus": softplus,
     "silu": jax.nn.silu,
 }
 

@@ -76,6 +76,8 @@ def dpbn(settings: DpbnSettings, data: Dataset) -> DpbnSettings:
 
 def unless_pixels(settings: Any, data: Dataset) -> Any:
     """A paper's recipe as it is for pixels that it can take, and suited to any other data."""
+    if not isinstance(settings, CnnSettings | DpbnSettings):
+        return settings
     needs_images = isinstance(settings, CnnSettings) and settings.network != "mlp"
     is_table = len(data.shape) != 3
     if white_level(data) is not None and not (needs_images and is_table):

@@ -9,6 +9,7 @@ from typing import Any
 
 from mmgen.data import preprocessing
 from mmgen.data.dataset import ClassName
+from mmgen.errors import UserError
 from mmgen.models import cnn, conditional_va, dpbn, max_margin, observations, rbm, tied, untied_vae
 from mmgen.nets import architecture
 
@@ -45,6 +46,8 @@ def to_json(value: Any) -> Any:
 
 def from_json(value: Any) -> Any:
     if isinstance(value, dict):
+        if value["type"] not in _TYPES:
+            raise UserError(f"This run has a {value['type']}, which {__name__} does not list.")
         fields = {name: from_json(item) for name, item in value.items() if name != "type"}
         return _TYPES[value["type"]](**fields)
     return tuple(from_json(item) for item in value) if isinstance(value, list) else value

@@ -20,6 +20,10 @@ T = TypeVar("T")
 _TEAMS, _TEAM = "teams", "team"
 _ACCELERATOR_BATCH = 1024
 _LARGE_ARRAY = 2**17
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cse_barrier_expander",  # It drops barriers before fusion.
+}
 
 EVERYWHERE = PartitionSpec()
 BY_MEMBER = PartitionSpec(_TEAMS)
@@ -93,15 +97,19 @@ def over_teams(
 ) -> Callable[..., Any]:
     """Each team runs `fn` for its members, and every device gets all the results."""
     mapped = jax.shard_map(fn, mesh=mesh, in_specs=in_specs, out_specs=BY_MEMBER, check_vma=False)
-    return jax.jit(mapped, out_shardings=NamedSharding(mesh, EVERYWHERE))
+    return _compiled(mapped, out_shardings=NamedSharding(mesh, EVERYWHERE))
 
 
 def over_examples(
     fn: Callable[..., Any], mesh: Mesh, in_specs: tuple[PartitionSpec, ...]
 ) -> Callable[..., Any]:
-    return jax.jit(
+    return _compiled(
         jax.shard_map(fn, mesh=mesh, in_specs=in_specs, out_specs=BY_EXAMPLE, check_vma=False)
     )
+
+
+def _compiled(fn: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    return jax.jit(fn, compiler_options=_CPU_OPTIONS if on_cpu() else None, **options)
 
 
 def sum_over_team(tree: T) -> T:
