@@ -6,7 +6,7 @@ import sys
 from functools import partial
 
 from benchmarks import inference, loading, solve, training
-from benchmarks.timing import COMPILING, Row, isolated
+from benchmarks.timing import COMPILING, Row, device_name, isolated
 from mmgen.report.tables import markdown_table
 
 GROUPS = {
@@ -25,12 +25,6 @@ GROUPS = {
 def cells(row: Row) -> list[str]:
     peers = (f"{name} {rate:,.0f} ({row.ours / rate:.2f}×)" for name, rate in row.peers.items())
     return [row.name, row.note or f"{row.ours:,.0f}", ", ".join(peers)]
-
-
-def device_name() -> str:
-    import jax
-
-    return f"{jax.device_count()} × {jax.devices()[0].device_kind}"
 
 
 def main() -> None:

@@ -50,3 +50,9 @@ def _call_torch(name: str, *arguments: Any) -> float:
     from benchmarks import torch_peer
 
     return getattr(torch_peer, name)(*arguments)
+
+
+def device_name() -> str:
+    import jax
+
+    return f"{jax.device_count()} × {jax.devices()[0].device_kind}"

@@ -4,29 +4,24 @@ The header is the first row that has a name we look for, which also tells the se
 """
 
 import csv
+import io
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-import numpy as np
-from jaxtyping import Bool, Float
-
 from mmgen.errors import UserError
 
 SUFFIXES = (".csv", ".tsv", ".txt")
-MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "?"})
 
 _SEPARATORS = ",;\t|"
 _HEAD_LINES = 200
-_PIECE_CELLS = 2**17
+_PIECE_CHARACTERS = 2**22
 _MAX_LINE = 2**22
 _COMMA_DECIMAL = re.compile(r"[-+]?(\d*,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+)([eE][-+]?\d+)?")
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
-_MINUS = str.maketrans({"−": "-"})
-_COMMA = str.maketrans({",": ".", ".": "x", "−": "-"})  # Beside decimal commas, a dot is unclear.
 
 
 class Row(NamedTuple):
@@ -34,6 +29,11 @@ class Row(NamedTuple):
 
     line: int
     cells: list[str]
+    text: str
+
+
+class Piece(NamedTuple):
+    after_line: int
     text: str
 
 
@@ -91,15 +91,29 @@ class Sheet(NamedTuple):
             raise UserError(f"{self.path} has two columns called {name!r}. Rename one.")
         return matches[0] if matches else None
 
-    def pieces(self) -> Iterator[list[Row]]:
-        """Every row of the file, those above the header and the blank ones too."""
+    def pieces(self) -> Iterator[Piece]:
+        """The whole file: first down to the header, and then whole rows."""
         with _text(self.path) as file:
-            rows = _rows(self.path, _lines(self.path, file), self.separator, strict=True)
-            while piece := list(islice(rows, max(_PIECE_CELLS // len(self.names), 64))):
-                yield piece
+            lines, line = _lines(self.path, file), self.header_line
+            yield Piece(0, "".join(islice(lines, line)))
+            while text := file.read(_PIECE_CHARACTERS):
+                parts = [text, next(lines, "")]
+                quotes, room = text.count('"') + parts[1].count('"'), _MAX_LINE
+                while quotes % 2 and room > 0 and (more := next(lines, "")):  # Inside a cell.
+                    parts.append(more)
+                    quotes, room = quotes + more.count('"'), room - len(more)
+                yield Piece(line, text := "".join(parts))
+                line += text.count("\n") + text.count("\r") - text.count("\r\n")
 
-    def examples(self, piece: Sequence[Row]) -> list[Row]:
-        rows = [row for row in piece if row.line > self.header_line and "".join(row.cells).strip()]
+    def rows(self, piece: Piece) -> list[Row]:
+        """All of them, with those above the header and the blank ones."""
+        lines = _lines(self.path, io.StringIO(piece.text, newline=""))
+        is_strict = piece.after_line >= self.header_line
+        return list(_rows(self.path, lines, self.separator, is_strict, piece.after_line))
+
+    def examples(self, piece: Piece) -> list[Row]:
+        rows = self.rows(piece) if piece.after_line >= self.header_line else []
+        rows = [row for row in rows if "".join(row.cells).strip()]
         named = max(index for index, name in enumerate(self.names) if name) + 1
         for row in rows:
             if len(row.cells) != len(self.names):
@@ -110,27 +124,6 @@ class Sheet(NamedTuple):
                     )
                 row.cells.extend([""] * (len(self.names) - len(row.cells)))
         return rows
-
-    def numbers(
-        self, cells: Sequence[str]
-    ) -> tuple[Float[np.ndarray, " rows"], Bool[np.ndarray, " rows"]]:
-        """A column's values, NaN where they are missing or are not numbers, and which are not."""
-        try:
-            if self.has_decimal_commas or "_" in "".join(cells):  # float() reads 1_2 as 12.
-                raise ValueError
-            values = np.array([float(cell) if cell else np.nan for cell in cells])
-        except ValueError:
-            values = np.array([self._number(cell) for cell in cells])
-        is_bad = abs(values) > np.finfo(np.float32).max
-        return np.where(is_bad, np.nan, values), is_bad
-
-    def refusal(self, line: int, column: int, cell: str) -> UserError:
-        mark = "comma" if self.has_decimal_commas else "point"
-        return UserError(
-            f"Line {line} of {self.path} has {cell[:40]!r} in the column {self.names[column]!r}. "
-            f"Write a plain finite number, with a decimal {mark} and no thousands separator or "
-            "unit, or leave the cell empty."
-        )
 
     def written(self, value: float) -> str:
         return f"{value:.7g}".replace(".", "," if self.has_decimal_commas else ".")
@@ -145,15 +138,6 @@ class Sheet(NamedTuple):
         for index, text in changes.items():
             cells[index] = f'"{text}"' if self.separator in text else text
         return self.separator.join(cells) + row.text[len(body) :]
-
-    def _number(self, cell: str) -> float:
-        if cell.strip().lower() in MISSING:
-            return np.nan
-        try:
-            text = cell.translate(_COMMA if self.has_decimal_commas else _MINUS)
-            return float(text.replace("_", "x"))
-        except ValueError:
-            return np.inf
 
 
 def key(name: str) -> str:
@@ -189,7 +173,9 @@ def _lines(path: Path, file: TextIO) -> Iterator[str]:
         yield line
 
 
-def _rows(path: Path, lines: Iterator[str], separator: str, strict: bool) -> Iterator[Row]:
+def _rows(
+    path: Path, lines: Iterator[str], separator: str, strict: bool, after: int = 0
+) -> Iterator[Row]:
     taken: list[str] = []
 
     def noted() -> Iterator[str]:
@@ -200,11 +186,11 @@ def _rows(path: Path, lines: Iterator[str], separator: str, strict: bool) -> Ite
     reader = csv.reader(noted(), delimiter=separator, skipinitialspace=True, strict=strict)
     try:
         for cells in reader:
-            yield Row(reader.line_num, cells, "".join(taken))
+            yield Row(after + reader.line_num, cells, "".join(taken))
             taken.clear()
     except csv.Error as error:
         if strict:  # Otherwise this is only a guess at the separator.
-            line = reader.line_num - len(taken) + 1
+            line = after + reader.line_num - len(taken) + 1
             raise UserError(
                 f"Line {line} of {path} is not CSV: {error}. Check its quotes."
             ) from error

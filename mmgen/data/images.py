@@ -1,5 +1,6 @@
 """Image files, and folders with one subfolder per class."""
 
+import math
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -44,6 +45,7 @@ _MAX_PIXELS = 80_000_000
 _MAX_BYTES = 2**34
 _USUAL_SIDE = 128
 _FILES_PER_TASK = 256
+_MEASURED_FILES = 200
 
 File = Path | IO[bytes]
 Size = tuple[int, int]  # Width and height, as in Pillow.
@@ -75,16 +77,14 @@ def read_folder(folder: Path, longest_side: int) -> Source:
 
 def read_all(files: Sequence[File], longest_side: int) -> Shaped[np.ndarray, "n height width ..."]:
     """All at their commonest size, shrunk to `longest_side`. Without colour, without channels."""
-    sizes = Counter(map(upright_size, files))
+    sizes = Counter(map(upright_size, files[:: math.ceil(len(files) / _MEASURED_FILES)]))
     width, height = shrunk(sizes.most_common(1)[0][0], longest_side or _USUAL_SIDE)
     if len(files) * width * height * 3 > _MAX_BYTES:
         raise UserError(
             f"{len(files):,} images of {width}×{height} pass 16 GiB. Lower --image_size."
         )
-    if resized := len(files) - sizes[width, height]:
-        warnings.warn(
-            f"Resized {resized:,} images to {width}×{height}; see --image_size.", stacklevel=1
-        )
+    if resized := set(sizes) != {(width, height)}:
+        warnings.warn(f"Resized the images to {width}×{height}; see --image_size.", stacklevel=1)
 
     def read_some(start: int) -> list[Pixels]:
         return [read(file, (width, height)) for file in files[start : start + _FILES_PER_TASK]]
@@ -110,7 +110,9 @@ def read(file: File, size: Size | None = None, is_grey: bool = False) -> Pixels:
     with _opened(file) as stored:
         if size:
             stored.draft(None, (max(size), max(size)))  # A JPEG then decodes at a smaller scale.
-        ImageOps.exif_transpose(stored, in_place=True)
+        stored.load()
+        if stored.format == "TIFF" or "exif" in stored.info:
+            ImageOps.exif_transpose(stored, in_place=True)
         image: Image.Image = stored
         is_deep = image.mode.startswith(("I", "F"))
         if image.has_transparency_data and not is_deep:

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Float
 
+from mmgen.data import cells
 from mmgen.data.dataset import Source
-from mmgen.data.delimited import MISSING, Sheet
+from mmgen.data.delimited import Sheet
 from mmgen.data.labels import from_text, source_from_arrays
 from mmgen.errors import UserError
 
@@ -38,7 +40,7 @@ def read(path: Path, label_column: str, ignored: Sequence[str] = ()) -> Source:
     skipped = {label, *map(sheet.column, ignored)}
     values, labels, is_text = _parsed(sheet, label, skipped)
     reasons = {
-        index: "text" if is_text[index] else _why_useless(name, values[:, index])
+        index: "text" if is_text[index] else _why_useless(name, values[index])
         for index, name in enumerate(sheet.names)
         if index not in skipped
     }
@@ -54,49 +56,47 @@ def read(path: Path, label_column: str, ignored: Sequence[str] = ()) -> Source:
     ]:
         warnings.warn(f"Left out these columns of {path}: {', '.join(left)}.", stacklevel=1)
 
-    are_numbers = all(text.lstrip("-").isdigit() or text.lower() in MISSING for text in set(labels))
-    absent = MISSING if are_numbers else _NO_LABEL
-    is_labelled = np.array([text.lower() not in absent for text in labels])
+    names, indices = np.unique(labels, return_inverse=True)
+    lowered = [name.lower() for name in names.tolist()]
+    are_numbers = all(name.lstrip("-").isdigit() or name in cells.MISSING for name in lowered)
+    is_labelled = ~np.isin(lowered, list(cells.MISSING if are_numbers else _NO_LABEL))[indices]
     if not is_labelled.any():
         raise UserError(f"The column {label_column!r} of {path} is empty. Fill in the classes.")
     if not is_labelled.all():
         warnings.warn(
             f"Left out {np.sum(~is_labelled)} rows of {path} with no label.", stacklevel=1
         )
-    y = from_text(path, np.array(labels)[is_labelled])
-    source = source_from_arrays(path, values[np.ix_(is_labelled, np.array(kept))], y)
+    y = from_text(path, labels[is_labelled])
+    source = source_from_arrays(path, values[kept].T[is_labelled], y)
     return source._replace(columns=tuple(sheet.names[index] for index in kept))
 
 
 def _parsed(
     sheet: Sheet, label: int | None, skipped: set[int | None]
-) -> tuple[np.ndarray, list[str], np.ndarray]:
+) -> tuple[Float[np.ndarray, "columns rows"], np.ndarray, np.ndarray]:
     """All cells as numbers, the labels, and which columns are mostly not numbers."""
     blocks, labels = [], []
     bad_counts, first_bad = np.zeros(len(sheet.names), int), {}
     for piece in sheet.pieces():
-        if not (rows := sheet.examples(piece)):
-            continue
-        block = np.full((len(sheet.names), len(rows)), np.nan, np.float32)
-        labels += ["0" if label is None else row.cells[label].strip() for row in rows]
-        columns = zip(*(row.cells for row in rows), strict=False)
-        for index, cells in zip(range(len(sheet.names)), columns, strict=False):
-            if index not in skipped:
-                block[index], is_bad = sheet.numbers(cells)
-                bad_counts[index] += is_bad.sum()
-                if is_bad.any() and index not in first_bad:
-                    first_bad[index] = rows[is_bad.argmax()]
-        blocks.append(block.T)
-    if not blocks:
+        columns = cells.columns(sheet, piece)
+        block = np.full((len(columns), len(columns[0])), np.nan, np.float32)
+        labels += ["0"] * len(columns[0]) if label is None else cells.texts(columns[label])
+        for index in set(range(len(columns))) - skipped:
+            block[index], is_bad = cells.numbers(sheet, columns[index])
+            bad_counts[index] += is_bad.sum()
+            if is_bad.any() and index not in first_bad:
+                first_bad[index] = piece, (row := int(is_bad.argmax())), str(columns[index][row])
+        blocks.append(block)
+    if not labels:
         raise UserError(f"{sheet.path} has no rows below its header. Add one for each example.")
-    values = np.concatenate(blocks)
-    is_text = bad_counts > np.sum(~np.isnan(values), axis=0)
-    for index, row in first_bad.items():
-        is_decorated = _DECORATED_NUMBER.fullmatch(row.cells[index].strip())
-        if not _ID_NAME.fullmatch(sheet.names[index]) and (is_decorated or not is_text[index]):
-            refusal = sheet.refusal(row.line, index, row.cells[index])
+    values = np.hstack(blocks)
+    is_text = bad_counts > np.sum(~np.isnan(values), axis=1)
+    for index, (piece, row, text) in first_bad.items():
+        is_number = _DECORATED_NUMBER.fullmatch(text) or not is_text[index]
+        if is_number and not _ID_NAME.fullmatch(sheet.names[index]):
+            refusal = cells.refusal(sheet, piece, row, index)
             raise UserError(f"{refusal} --ignore_columns leaves a column out.")
-    return values, labels, is_text
+    return values, np.array(labels), is_text
 
 
 def _why_useless(name: str, values: np.ndarray) -> str:
@@ -104,5 +104,5 @@ def _why_useless(name: str, values: np.ndarray) -> str:
     if np.isnan(values).all():
         return "empty"
     is_named_id = _ID_NAME.fullmatch(name) and (name or np.all(values % 1 == 0))
-    counts_rows = len(values) >= 20 and np.all(np.diff(np.sort(values)) == 1)
+    counts_rows = len(values) == np.ptp(values) + 1 >= 20 and np.all(np.diff(np.sort(values)) == 1)
     return "an ID" if is_named_id or counts_rows else ""

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mmgen.data import delimited, images
+from mmgen.data import cells, delimited, images
 from mmgen.data.delimited import as_text
 from mmgen.errors import UserError
 from mmgen.files import reading, writing
@@ -99,14 +99,16 @@ def _impute_table(model: TrainedModel, source: Path, target: Path, seed: int) ->
     with writing.text(target, "utf-8-sig" if has_mark else "utf-8") as file:
         for piece in sheet.pieces():
             rows = sheet.examples(piece)
-            x = reading.values(sheet, rows, indices)
+            x = reading.values(sheet, piece, cells.columns(sheet, piece), indices)
             filled = model.impute(x, seed=seed)
             changes: dict[int, dict[int, str]] = {}
             for row, column in zip(*np.nonzero(np.isnan(x)), strict=True):
                 own = changes.setdefault(rows[row].line, {})
                 own[indices[column]] = sheet.written(filled[row, column])
                 count += 1
-            file.writelines(sheet.rewritten(row, changes.get(row.line, {})) for row in piece)
+            file.writelines(
+                sheet.rewritten(row, changes.get(row.line, {})) for row in sheet.rows(piece)
+            )
     return count
 
 

@@ -6,12 +6,12 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from mmgen.data import delimited, images
-from mmgen.data.delimited import Row, Sheet
+from mmgen.data import cells, delimited, images
+from mmgen.data.delimited import Sheet
 from mmgen.data.inputs import with_channels
 from mmgen.errors import UserError
 from mmgen.trained import TrainedModel
@@ -63,16 +63,14 @@ def open_sheet(model: TrainedModel, path: Path) -> tuple[Sheet, list[int]]:
     return sheet, [index for index in found.values() if index is not None]
 
 
-def values(sheet: Sheet, rows: list[Row], indices: list[int]) -> np.ndarray:
-    x, columns = (
-        np.empty((len(indices), len(rows))),
-        list(zip(*(r.cells for r in rows), strict=False)),
-    )
-    for position, index in enumerate(indices if rows else ()):
-        x[position], is_bad = sheet.numbers(columns[index])
+def values(
+    sheet: Sheet, piece: delimited.Piece, columns: list[Any], indices: list[int]
+) -> np.ndarray:
+    x = np.empty((len(indices), len(columns[0])))
+    for position, index in enumerate(indices):
+        x[position], is_bad = cells.numbers(sheet, columns[index])
         if is_bad.any():
-            row = rows[is_bad.argmax()]
-            raise sheet.refusal(row.line, index, row.cells[index])
+            raise cells.refusal(sheet, piece, int(is_bad.argmax()), index)
     return x.T
 
 
@@ -136,9 +134,10 @@ def _table_pieces(model: TrainedModel, path: Path) -> Iterator[Piece]:
     sheet, indices = open_sheet(model, path)
     others = sorted({i for i, name in enumerate(sheet.names) if name} - set(indices))
     for piece in sheet.pieces():
-        if rows := sheet.examples(piece):
-            names = {sheet.names[i]: [row.cells[i].strip() for row in rows] for i in others}
-            yield Piece(values(sheet, rows, indices), names)
+        columns = cells.columns(sheet, piece)
+        if len(columns[0]):
+            names = {sheet.names[index]: cells.texts(columns[index]) for index in others}
+            yield Piece(values(sheet, piece, columns, indices), names)
 
 
 def _image_pieces(model: TrainedModel, path: Path) -> Iterator[Piece]:

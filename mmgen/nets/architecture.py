@@ -69,8 +69,9 @@ class Architecture:
 
     @property
     def cpu_batch(self) -> int:
-        """How many examples' activations stay in a core's cache."""
-        return max(1, 40_000 // math.prod(self.canvas)) if self.canvas else 500
+        """As many as stay in a core's cache, but enough to be worth reading the weights for."""
+        area = math.prod(self.canvas)
+        return max(40_000 // area, min(2**18 // area, 32), 1) if self.canvas else 500
 
 
 def mnist_convnet(

@@ -1,6 +1,8 @@
 """Applies a function to every example exactly once, on this host's devices, in bounded memory."""
 
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -12,6 +14,7 @@ from mmgen.protocol import Batch, Keys, Model, Params, example_keys
 from mmgen.training import devices
 from mmgen.training.step import Preprocess
 
+_MAX_THREADS = 8
 _IMBALANCE = 3  # Beyond this ratio of class sizes, the plain error can hide a class that is lost.
 
 
@@ -23,6 +26,7 @@ def map_examples(fn: Callable[..., Any], cpu_batch: int) -> Callable[..., Any]:
     """
     mesh, own, shared = devices.local_grid(), devices.BY_EXAMPLE, devices.EVERYWHERE
     piece = devices.micro_batch_limit(cpu_batch)
+    threads = min(max((os.cpu_count() or 1) // mesh.size, 2), _MAX_THREADS)
 
     def on_device(params: Params, seed: Array, positions: Array, arrays: tuple[Array, ...]) -> Any:
         return fn(params, example_keys(jax.random.key(seed), positions), *arrays)
@@ -33,19 +37,25 @@ def map_examples(fn: Callable[..., Any], cpu_batch: int) -> Callable[..., Any]:
         length = len(arrays[0])
         size = mesh.size * (piece if length > 1 else 1)
 
-        def launch(start: int) -> Any:
+        def computed(start: int) -> Any:
             positions = np.arange(start, start + size, dtype=np.int32)
             # The last example stands in for the padding, whose results are dropped.
             rows = np.minimum(positions, length - 1)
-            return compiled(params, np.int32(seed), positions, tuple(a[rows] for a in arrays))
+            outputs = compiled(params, np.int32(seed), positions, tuple(a[rows] for a in arrays))
+            return jax.tree.map(lambda a: np.asarray(a)[: length - start], outputs)
 
-        running = launch(0)
-        results = jax.tree.map(lambda a: np.empty((length, *a.shape[1:]), a.dtype), running)
-        for start in range(0, length, size):
-            # Launching the next piece first keeps the devices busy while this one is copied.
-            done, running = running, launch(start + size) if start + size < length else None
-            for result, rows in zip(jax.tree.leaves(results), jax.tree.leaves(done), strict=True):
-                result[start : start + size] = np.asarray(rows)[: length - start]
+        def store(start: int, outputs: Any) -> None:
+            for result, rows in zip(*map(jax.tree.leaves, (results, outputs)), strict=True):
+                result[start : start + size] = rows
+
+        if length <= size:
+            return jax.tree.map(np.array, computed(0))
+        first = computed(0)  # Alone, or every thread would compile.
+        results = jax.tree.map(lambda a: np.empty((length, *a.shape[1:]), a.dtype), first)
+        store(0, first)
+        # Pieces side by side keep the devices busy, and use a CPU better than XLA's threads do.
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(lambda start: store(start, computed(start)), range(size, length, size)))
         return results
 
     return mapped

@@ -59,7 +59,7 @@ class Trainer:
         self.steps, self.steps_per_epoch = stage.steps(len(x)), stage.steps_per_epoch(len(x))
         self.feed = Feed(stage, stage_index, x, y, mesh)
         epochs = max(stage.epochs / _MAX_REPORTS, report_examples / len(x))
-        self._period = self.steps_per_epoch * math.ceil(epochs)
+        self._period = self.steps_per_epoch * max(math.ceil(epochs), 1)
         self._mesh, self._step = mesh, Step(stage, stage_index, len(x), preprocess)
         self._init, self.advance = _compiled(self._step, self.feed.is_streamed, mesh)
 

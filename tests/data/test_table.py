@@ -1,9 +1,11 @@
+from unittest import mock
+
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mmgen.data import table
+from mmgen.data import cells, delimited, table
 from mmgen.data.delimited import Sheet
 from mmgen.errors import UserError
 
@@ -80,15 +82,18 @@ def test_row_numbers_do_not_give_a_sorted_table_away(read):
 
 
 @given(st.lists(st.text('ab ",\n'), min_size=2, max_size=5), st.booleans())
-def test_rewriting_one_cell_keeps_the_text_of_the_others(tmp_path_factory, cells, always_quote):
+def test_rewriting_one_cell_keeps_the_text_of_the_others(tmp_path_factory, texts, always_quote):
     written = [
         '"' + cell.replace('"', '""') + '"' if always_quote or set(cell) & set('",\n') else cell
-        for cell in cells
+        for cell in texts
     ]
     path = tmp_path_factory.mktemp("rows") / "t.csv"
-    path.write_text(f"gap{',x' * len(cells)}\n,{','.join(written)}\r\n", newline="")
+    path.write_text(f"gap{',x' * len(texts)}\n,{','.join(written)}\r\n", newline="")
     sheet = Sheet.open(path, ["gap"])
-    assert sheet.rewritten(next(sheet.pieces())[1], {0: "7"}) == f"7,{','.join(written)}\r\n"
+    assert (
+        sheet.rewritten(sheet.rows([*sheet.pieces()][1])[0], {0: "7"})
+        == f"7,{','.join(written)}\r\n"
+    )
 
 
 def test_dates_tags_and_camel_case_ids_are_left_out_and_na_is_a_region(read):
@@ -97,3 +102,25 @@ def test_dates_tags_and_camel_case_ids_are_left_out_and_na_is_a_region(read):
     assert (source.columns, source.classes) == (("paid",), ("EU", "NA"))
     with pytest.raises(UserError, match="Put a header above it"):
         read("1,2,3\n4,5,6\n", "")
+
+
+@given(
+    st.lists(st.sampled_from([*'a1 ,,,""\n\n', "\r\n"]), max_size=30).map("".join),
+    st.integers(1, 9),
+)
+@settings(max_examples=500)
+def test_arrow_reads_each_piece_as_the_csv_module_does(tmp_path_factory, body, size):
+    path = tmp_path_factory.getbasetemp() / "pieces.csv"
+    path.write_text(f"x,y\n{body}", newline="")
+    sheet = Sheet.open(path, ["x", "y"])
+    with mock.patch.object(delimited, "_PIECE_CHARACTERS", size):
+        pieces = list(sheet.pieces())
+    assert "".join(piece.text for piece in pieces) == f"x,y\n{body}"
+    for piece in pieces:
+        try:
+            expected = [tuple(c.strip() for c in row.cells[:2]) for row in sheet.examples(piece)]
+        except UserError:
+            with pytest.raises(UserError):
+                cells.columns(sheet, piece)
+        else:
+            assert [*zip(*map(cells.texts, cells.columns(sheet, piece)), strict=True)] == expected
