@@ -49,11 +49,19 @@ def impute_by_chain(keys: Keys, vae: Vae, x: Inputs, observed: Mask, *, steps: i
 
 
 def impute_by_fitting(
-    keys: Keys, vae: Vae, x: Inputs, observed: Mask, *, steps: int = 100, learning_rate: float = 0.2
+    keys: Keys,
+    vae: Vae,
+    x: Inputs,
+    observed: Mask,
+    *,
+    steps: int = 100,
+    learning_rate: float = 0.2,
+    kl_weight: float = 1.0,
 ) -> Inputs:
     """Fits each example's q(z) to its observed values alone, and averages the decoder over it.
 
-    The missing values of `x` are ignored, and may be NaN.
+    The missing values of `x` are ignored, and may be NaN. A `kl_weight` below one trusts the
+    observed values more than the likelihood does.
     """
     fit_keys, draw_keys = split_keys(keys, 2)
 
@@ -61,7 +69,9 @@ def impute_by_fitting(
         return vae.encode(jnp.where(observed, x, vae.decode(q[0])))
 
     def negative_elbo(q: tuple[Latents, Latents], keys: Keys) -> Float[Array, ""]:
-        return -losses.elbo(keys, lambda z: vae.log_likelihood(z, x, observed), *q).sum()
+        return -losses.elbo(
+            keys, lambda z: vae.log_likelihood(z, x, observed), *q, kl_weight=kl_weight
+        ).sum()
 
     # Adam works value by value, so summing the ELBOs does not couple the examples.
     optimizer = optax.adam(optax.linear_schedule(learning_rate, 0.0, steps), b2=0.9)

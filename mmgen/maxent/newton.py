@@ -33,18 +33,14 @@ class Problem(NamedTuple):
 
     def at(self, h: Vectors, z: Vectors) -> tuple[Vectors, Scalars, Slopes]:
         """F's gradient, the residual, and the slopes that give its Hessian."""
-        weights = self.weights
-        _, x, slopes = prior(self.data_range).moments(product("nm,mb->nb", weights, h.T))
-        if self.data_range in ("unit", "positive"):  # x is its own magnitude: one product will do.
+        weights, p0 = self.weights, prior(self.data_range)
+        _, x, slopes = p0.moments(product("nm,mb->nb", weights, h.T))
+        if p0.magnitude is None:  # One product will do.
             both = product("mn,nb->mb", jnp.vstack([weights.T, abs(weights.T)]), x)
             gamma, scale = (half.T for half in jnp.split(both, 2))
         else:
-            # Under the exponential prior 1 - a cancels, so a large x is known less precisely.
-            magnitude = abs(x) if self.data_range == "real" else x * jnp.clip(x / 20, 1, 100)
-            gamma, scale = (
-                product("nb,nm->bm", x, weights),
-                product("nb,nm->bm", magnitude, abs(weights)),
-            )
+            gamma = product("nb,nm->bm", x, weights)
+            scale = product("nb,nm->bm", p0.magnitude(x), abs(weights))
         linear = self.epsilon * product("bm,mk->bk", h, product("nm,nk->mk", weights, weights))
         scale += jnp.linalg.norm(linear, axis=1, keepdims=True) + jnp.finfo(h.dtype).tiny
         gradient = gamma + linear - z
@@ -52,7 +48,7 @@ class Problem(NamedTuple):
 
     def start(self, z: Vectors) -> Vectors:
         """The root of the problem linearised at h = 0, where the Hessian is a multiple of I."""
-        if self.data_range == "positive_exponential":  # That root may be outside a < 1.
+        if prior(self.data_range).has_wall:  # That root may be beyond it.
             return jnp.zeros_like(z)
         _, mean, variance = prior(self.data_range).moments(jnp.zeros((), z.dtype))
         return (z - mean * self.weights.sum(0)) / (variance + self.epsilon)
@@ -103,7 +99,7 @@ def solve(
         size = _dot(gradient, gradient)
         is_better = (_dot(gradient, last.direction) <= 0) | (size < _SHRINKAGE * last.least_size)
         peak_slope = last.peak_slope
-        if problem.data_range == "positive_exponential":  # A step right up to a = 1 ruins J.
+        if prior(problem.data_range).has_wall:  # A step right up to it ruins J.
             peak_slope = slopes.max(0)
             is_better &= peak_slope <= _MAX_SLOPE_GROWTH * last.peak_slope
         accepted = (length > 0) & jnp.isfinite(residual) & is_better

@@ -14,25 +14,39 @@ from mmgen.maxent import tilted
 
 
 class Prior(NamedTuple):
-    """A density for each value of x, between `lower` and `upper`."""
+    """A density for each value of x, between `lower` and `upper`.
+
+    Attributes:
+        magnitude: The size against which the rounding of x is judged, unless that is x itself.
+        has_wall: Whether the moments turn infinite at a finite tilt, which a solver must not near.
+    """
 
     moments: Callable[[Array], tilted.Moments]
     log_density: Callable[[Array], Array]
     lower: float
     upper: float
+    magnitude: Callable[[Array], Array] | None = None
+    has_wall: bool = False
 
 
 def _standard_normal(x: Array) -> Array:
     return -0.5 * (x * x + math.log(2 * math.pi))
 
 
+def _cancelled(x: Array) -> Array:
+    """Under the exponential prior 1 - a cancels, so a large x is known less precisely."""
+    return x * jnp.clip(x / 20, 1, 100)
+
+
 _PRIORS = {
-    "real": Prior(tilted.gaussian, _standard_normal, -math.inf, math.inf),
+    "real": Prior(tilted.gaussian, _standard_normal, -math.inf, math.inf, jnp.abs),
     "positive": Prior(
         tilted.truncated_gaussian, lambda x: _standard_normal(x) + math.log(2), 0, math.inf
     ),
     "unit": Prior(tilted.uniform, jnp.zeros_like, 0, 1),
-    "positive_exponential": Prior(tilted.exponential, jnp.negative, 0, math.inf),
+    "positive_exponential": Prior(
+        tilted.exponential, jnp.negative, 0, math.inf, _cancelled, has_wall=True
+    ),
 }
 DATA_RANGES = tuple(_PRIORS)
 

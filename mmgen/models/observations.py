@@ -19,6 +19,8 @@ class Bernoulli:
     """The output is logits."""
 
     heads: ClassVar[int] = 1
+    # A grey pixel is far less noisy than the coin that this likelihood takes it for.
+    imputation_kl_weight: ClassVar[float] = 0.25
 
     def log_likelihood(
         self, outputs: Outputs, x: Inputs, where: Bool[Array, "batch *shape"] | None = None
@@ -42,6 +44,7 @@ class Gaussian:
     least_variance: float = 0.0
 
     heads: ClassVar[int] = 2
+    imputation_kl_weight: ClassVar[float] = 1.0
 
     def log_likelihood(
         self, outputs: Outputs, x: Inputs, where: Bool[Array, "batch *shape"] | None = None

@@ -14,6 +14,7 @@ from mmgen.nets import noise
 from mmgen.nets.architecture import Architecture, Conv, Dense, Grid, Layer
 from mmgen.nets.conv import conv, unpool_conv
 from mmgen.nets.elementwise import dropout, max_pool, relu, relu_dropout
+from mmgen.nets.precision import matmul
 from mmgen.protocol import Keys, Params, fold_keys
 
 LOG_VAR_LIMIT = 10.0
@@ -48,7 +49,8 @@ class Linear(nn.Module):
                 return (max_pool(y) if pool else y) + self.bias(channels)
 
     def dense(self, x: Array, units: int) -> Array:
-        return x @ self.param("kernel", self.kernel_init, (x.shape[-1], units)) + self.bias(units)
+        kernel = self.param("kernel", self.kernel_init, (x.shape[-1], units))
+        return matmul(x, kernel) + self.bias(units)
 
     def bias(self, size: int) -> Array:
         return self.param("bias", self.bias_init, (size,))

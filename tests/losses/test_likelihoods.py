@@ -6,6 +6,7 @@ import pytest
 from scipy import integrate, stats
 
 from mmgen import losses
+from mmgen.losses.softplus import softplus
 
 
 def test_bernoulli_matches_optax(rng):
@@ -54,3 +55,11 @@ def test_kl_matches_quadrature(float64):
     q = stats.norm(0.7, np.exp(-0.6))
     expected, _ = integrate.quad(lambda z: q.pdf(z) * (q.logpdf(z) - stats.norm.logpdf(z)), -9, 9)
     assert losses.gaussian_kl(np.array([0.7]), np.array([-1.2])) == pytest.approx(expected, 1e-9)
+
+
+def test_softplus_and_its_derivatives_hold_in_float32():
+    x = np.float32([0, *np.linspace(-80, 80, 4001)])
+    exact, slope = np.logaddexp(0, x.astype(float)), 1 / (1 + np.exp(-x.astype(float)))
+    np.testing.assert_allclose(softplus(x), exact, 1e-6)
+    np.testing.assert_allclose(jax.vmap(jax.grad(softplus))(x), slope, 1e-6)
+    assert jax.grad(jax.grad(softplus))(0.0) == 0.25

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import mmgen
+from experiments import mnist_dpbn
 from mmgen.errors import UserError
+from mmgen.sweep.run import Run
 
 FOLDERS = sorted(config.parent for config in Path(__file__).parent.glob("format_*/*/config.json"))
 
@@ -29,3 +31,8 @@ def test_a_run_from_the_future_asks_for_an_upgrade(tmp_path):
     config.write_text(json.dumps(json.loads(config.read_text()) | {"format_version": 99}))
     with pytest.raises(UserError, match="Upgrade mmgen"):
         mmgen.load(tmp_path)
+
+
+def test_a_command_of_the_first_release_still_names_the_same_run():
+    run = Run.of(mnist_dpbn.EXPERIMENT, mnist_dpbn.EXPERIMENT.fast, "data", Path())
+    assert run.folder.path.name == "dpbn-unit-24-C0-seed0-a18f5980d5"
