@@ -27,7 +27,7 @@ Case = tuple[str, Any, tuple[int, ...], int, int, dict[str, Any]]
 
 CMMVA: list[Case] = [
     (f"CMMVA, batch {size}", mnist_cmmva, (28, 28), 32_000, 2, {"batch_size": size})
-    for size in (500, 256, 100)
+    for size in (500, 256, 200)
 ]
 OTHERS: list[Case] = [
     (

@@ -12,13 +12,14 @@ from mmgen.recipes.networks import CnnSettings
 from mmgen.settings import declarations
 
 CMMVA = MaxMarginSettings(
-    epochs=24,
-    learning_rate=1.5e-3,
+    epochs=40,
+    batch_size=200,
+    learning_rate=2e-3,
     optimizer="muon",
-    shrinkage=0.05,
+    shrinkage=0.25,
     dropout=0.25,
-    feature_dropout=0.0,
-    classifier_dropout=0.5,
+    feature_dropout=0.125,
+    classifier_dropout=0.7,
     smoothing=0.6,
     C_start=0.2,
 )
@@ -56,7 +57,7 @@ def max_margin(settings: MaxMarginSettings, data: Dataset) -> MaxMarginSettings:
     sized = replace(
         settings,
         network="deep_convnet" if is_large else "mnist_convnet",
-        batch_size=min(max(examples // 50, 32), 100),
+        batch_size=min(max(examples // 100, 32), 200),
     )
     return replace(sized, epochs=_epochs(sized, examples, steps=1500))
 
