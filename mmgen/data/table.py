@@ -28,9 +28,10 @@ def read(path: Path, label_column: str, ignored: Sequence[str] = ()) -> Source:
     sheet = Sheet.open(path, [label_column] if label_column else [])
     label = sheet.column(label_column) if label_column else None
     if label_column and label is None:
+        shown = [*sheet.names[:6], "…", *sheet.names[-6:]] if sheet.names[13:] else sheet.names
         raise UserError(
             f"{path} has no column called {label_column!r}. Its header reads "
-            f"{', '.join(sheet.names[:30])[:500]}. Name the column of classes with "
+            f"{', '.join(shown)[:500]}. Name the column of classes with "
             "--label_column, or pass --label_column= if there is none."
         )
     if len(sheet.names) > _MAX_COLUMNS:

@@ -26,6 +26,7 @@ CMMVA = MaxMarginSettings(
 MMVA = MaxMarginSettings(
     network="table",
     C=3.0,
+    prior_variance=0.02,
     learning_rate=1e-2,
     shrinkage=0.03,
     masking=0.15,
@@ -47,7 +48,8 @@ def max_margin(settings: MaxMarginSettings, data: Dataset) -> MaxMarginSettings:
     if settings.network == "table" or len(data.shape) != 3:
         sized = replace(
             MMVA,
-            C=max(MMVA.C, values // 25),  # The ELBO grows with the number of values.
+            # The ELBO grows with the values, and on few rows a heavy hinge learns them by heart.
+            C=round(max(MMVA.C, values / 25) * min(max(examples / 2000, 0.2), 1), 1),
             latents=min(max(values // 2, 2), 20 if values <= 256 else 50),
             learning_rate=MMVA.learning_rate if values <= 256 else 3e-3,
             batch_size=min(max(examples // 100, 64), 512),

@@ -47,12 +47,17 @@ def write(workdir: Path, dataset: str = "", data_dir: str = "") -> Path:
         )
         page = environment.get_template("page.html").render(
             title=workdir.resolve().name,
+            subjects=dict.fromkeys(_subject(config) for config in configs if "selection" in config),
             table=results_cells([entry.result for entry in entries], varied),
             trade_off=_embedded(workdir / "trade_off.png"),
             runs=runs,
         )
         write_text(workdir / "report.html", page)
     return workdir / "report.html"
+
+
+def _subject(config: dict[str, Any]) -> str:
+    return f"{config['experiment']} on {Path(config['selection']['dataset']).name}"
 
 
 def _outcome(folder: RunFolder) -> dict[str, Any]:
