@@ -7,8 +7,8 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from launch.options import Options
 from mmgen.data.sources import is_path
 from mmgen.errors import UserError
 from mmgen.report.progress import say
+from mmgen.store import checkpoints
 from mmgen.store.folder import RunFolder
 from mmgen.store.results import locked
 
@@ -56,14 +57,7 @@ def launch(job: Job, options: Options) -> None:
                 archive.add(config.parent, config.parent.name)
         for step in steps:
             _call(step)
-    with ThreadPoolExecutor(1) as pool:
-        # A TPU that is pre-empted loses its disk, so the checkpoints come home as it goes.
-        running = pool.submit(_call, training)
-        while wait([running], _SECONDS_BETWEEN_FETCHES).not_done:
-            with suppress(UserError):  # The next fetch makes up for it.
-                look(options, job.workdir)
-    look(options, job.workdir)
-    running.result()
+    _train(training, lambda: look(options, job.workdir))
     return None
 
 
@@ -83,12 +77,30 @@ def look(options: Options, workdir: Path) -> str:
     return ""
 
 
+def _train(command: list[str], fetch: Callable[[], object]) -> None:
+    """A TPU that is pre-empted loses its disk, so the checkpoints come home as it goes."""
+    with subprocess.Popen(command) as process, ExitStack() as stack:
+        stack.callback(process.terminate)
+        while process.returncode is None:
+            try:
+                process.wait(_SECONDS_BETWEEN_FETCHES)
+            except subprocess.TimeoutExpired:
+                with suppress(UserError):  # The next fetch makes up for it.
+                    fetch()
+    fetch()
+    if process.returncode:
+        raise UserError(
+            "The sweep did not finish, for the reason above. Launch it again to resume."
+        )
+
+
 def _copy_run(source: Path, target: Path) -> None:
     """The result comes last, as when a run writes it."""
     folder, result = RunFolder(target), RunFolder(source).result
     with folder.claimed():
         ignored = shutil.ignore_patterns("result.json", ".lock")
         shutil.copytree(source, target, ignore=ignored, dirs_exist_ok=True)
+        checkpoints.prune(folder.checkpoints)
         if result:
             folder.write_result({name: value for name, value in result.items() if name != "run"})
 

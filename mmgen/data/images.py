@@ -32,15 +32,8 @@ SUFFIXES = (
 )
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_SPLITS = {
-    "train": 0,
-    "training": 0,
-    "val": 1,
-    "valid": 1,
-    "validation": 1,
-    "test": 2,
-    "testing": 2,
-}
+_SPLITS = {"train": 0, "training": 0, "test": 2, "testing": 2}
+_SPLITS |= {"val": 1, "valid": 1, "validation": 1}
 _MAX_PIXELS = 80_000_000
 _MAX_BYTES = 2**34
 _USUAL_SIDE = 128

@@ -6,6 +6,7 @@ from typing import Any
 
 from mmgen.data.dataset import Dataset
 from mmgen.data.scaling import white_level
+from mmgen.recipes.base import Settings
 from mmgen.recipes.dpbn import DpbnSettings
 from mmgen.recipes.max_margin import MaxMarginSettings
 from mmgen.recipes.networks import CnnSettings
@@ -79,20 +80,24 @@ def dpbn(settings: DpbnSettings, data: Dataset) -> DpbnSettings:
 
 def unless_pixels(settings: Any, data: Dataset) -> Any:
     """A paper's recipe as it is for pixels that it can take, and suited to any other data."""
-    if not isinstance(settings, CnnSettings | DpbnSettings):
-        return settings
-    needs_images = isinstance(settings, CnnSettings) and settings.network != "mlp"
-    is_table = len(data.shape) != 3
-    if white_level(data) is not None and not (needs_images and is_table):
-        return settings
+    is_pixels, is_images = white_level(data) is not None, len(data.shape) == 3
     if isinstance(settings, DpbnSettings):
-        return dpbn(settings, data)
-    if not is_table and needs_images:
+        return settings if is_pixels else dpbn(settings, data)
+    if not isinstance(settings, CnnSettings):
         return settings
-    own = vars(max_margin(MMVA, data))
-    kept = {"recipe", "extra", "validation_size", "validation_share"}  # These chose the data.
-    if type(settings) is not MaxMarginSettings:  # A baseline's stages and weights are its own.
+    if {"table": True, "mlp": is_pixels}.get(settings.network, is_images):
+        return settings
+    # What chose the data stays, and so do a baseline's own stages and weights.
+    kept = declarations(Settings).keys() - {
+        "epochs",
+        "batch_size",
+        "learning_rate",
+        "schedule",
+        "C",
+    }
+    if type(settings) is not MaxMarginSettings:
         kept |= {"C", "pretrain_epochs"}
+    own = vars(max_margin(MMVA, data))
     return replace(settings, **{name: own[name] for name in declarations(settings).keys() - kept})
 
 

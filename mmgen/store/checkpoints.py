@@ -39,8 +39,13 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
             _checkpointer().save(path, tree)
         except (OSError, ValueError) as error:  # TensorStore's full disk is a ValueError.
             raise OSError(f"Cannot write {path}: {str(error).split(' [source')[0]}") from error
+    prune(folder)
+
+
+def prune(folder: Path) -> None:
+    """Keeps the newest few, and nothing that was left half written."""
     kept = {_path(folder, position) for position in positions(folder)[-_KEPT:]}
-    for stale in set(path.parent.iterdir()) - kept:
+    for stale in set(folder.resolve().glob("*")) - kept:
         shutil.rmtree(stale, ignore_errors=True)
 
 

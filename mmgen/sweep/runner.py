@@ -89,10 +89,8 @@ def follow(
     with deferred_interrupts() as signal:
         while True:
             plan, stage, width = map(int, hosts.exchange(0, 0, 0)[hosts.leader])
-            trainer, settings = (
-                compiled(plan).trainer(stage),
-                devices.stack([examples[plan]], width),
-            )
+            trainer = compiled(plan).trainer(stage)
+            settings = devices.stack([examples[plan]], width)
             for _ in trainer.train(trainer.blank(settings), settings, hosts, signal):
                 pass
 
