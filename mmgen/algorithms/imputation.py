@@ -56,7 +56,7 @@ def impute_by_fitting(
     *,
     steps: int = 100,
     learning_rate: float = 0.2,
-    kl_weight: float = 1.0,
+    kl_weight: Float[Array, " batch"] | float = 1.0,
 ) -> Inputs:
     """Fits each example's q(z) to its observed values alone, and averages the decoder over it.
 

@@ -193,8 +193,9 @@ class MaxMarginVae:
         )
         observed = ~jnp.isnan(x)
         if method == "fit":
+            weight = self.likelihood.fitting_kl_weight(observed)
             return imputation.impute_by_fitting(
-                keys, vae, x, observed, steps=steps, kl_weight=self.likelihood.imputation_kl_weight
+                keys, vae, x, observed, steps=steps, kl_weight=weight
             )
         guess_keys, chain_keys = split_keys(keys, 2)
         guess = jax.vmap(lambda key: self.likelihood.noise(key, x.shape[1:]))(guess_keys)

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float, Key
 
 from mmgen import losses
@@ -19,8 +20,6 @@ class Bernoulli:
     """The output is logits."""
 
     heads: ClassVar[int] = 1
-    # A grey pixel is far less noisy than the coin that this likelihood takes it for.
-    imputation_kl_weight: ClassVar[float] = 0.25
 
     def log_likelihood(
         self, outputs: Outputs, x: Inputs, where: Bool[Array, "batch *shape"] | None = None
@@ -33,6 +32,17 @@ class Bernoulli:
     def noise(self, key: Key[Array, ""], shape: tuple[int, ...]) -> Float[Array, "*shape"]:
         return jax.random.uniform(key, shape)
 
+    def fitting_kl_weight(self, observed: Bool[Array, "batch *shape"]) -> Float[Array, " batch"]:
+        """A grey pixel is less noisy than a coin, so scattered gaps trust their neighbours more.
+
+        Inside a large hole there are none, and the prior keeps its full weight.
+        """
+        if observed.ndim != 4:
+            return jnp.ones(len(observed))
+        is_near = lax.reduce_window(observed, False, lax.bitwise_or, (1, 5, 5, 1), (1,) * 4, "SAME")
+        far, missing = (jnp.sum(~mask, (1, 2, 3)) for mask in (is_near, observed))
+        return jnp.minimum(0.25 + 2 * far / jnp.maximum(missing, 1), 1)
+
     def initial_bias(self, x: Inputs) -> Float[Array, "..."]:
         return jax.scipy.special.logit(jnp.clip(observed_mean(x), 1e-3, 1 - 1e-3))
 
@@ -44,7 +54,6 @@ class Gaussian:
     least_variance: float = 0.0
 
     heads: ClassVar[int] = 2
-    imputation_kl_weight: ClassVar[float] = 1.0
 
     def log_likelihood(
         self, outputs: Outputs, x: Inputs, where: Bool[Array, "batch *shape"] | None = None
@@ -60,6 +69,9 @@ class Gaussian:
 
     def noise(self, key: Key[Array, ""], shape: tuple[int, ...]) -> Float[Array, "*shape"]:
         return jax.random.normal(key, shape)
+
+    def fitting_kl_weight(self, observed: Bool[Array, "batch *shape"]) -> Float[Array, " batch"]:
+        return jnp.ones(len(observed))
 
     def initial_bias(self, x: Inputs) -> Float[Array, "..."]:
         mean = observed_mean(x)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -117,9 +118,10 @@ def mixed(split: Split, count: int) -> Split:
     return split.take(np.lexsort((split.y, rank_in_class(split.y)))[:count])
 
 
-def for_images(draw: RunFigure) -> RunFigure:
+def _if_images(draw: RunFigure, folder: RunFolder, model: TrainedModel, data: Dataset) -> None:
     """A table's panels take seconds to draw, so they wait for a report."""
-    return lambda folder, model, data: draw(folder, model, data) if len(data.shape) == 3 else None
+    if len(data.shape) == 3:
+        draw(folder, model, data)
 
 
 def _compare(folder: RunFolder, name: str, model: TrainedModel, *versions: np.ndarray) -> None:
@@ -151,4 +153,8 @@ def _column_panels(
         yield panels
 
 
-STANDARD: tuple[RunFigure, ...] = (curves, for_images(samples), for_images(reconstructions))
+STANDARD: tuple[RunFigure, ...] = (
+    curves,
+    partial(_if_images, samples),
+    partial(_if_images, reconstructions),
+)

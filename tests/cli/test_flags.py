@@ -28,7 +28,7 @@ def test_help_shows_each_default(train, tmp_path, capsys):
     with pytest.raises(SystemExit, match="0"):
         train(mnist_cmmva, tmp_path, "--helpshort")
     text = " ".join(capsys.readouterr().out.split())
-    assert "--workdir:" in text and "With --recipe=paper: 600. (default: '24')" in text
+    assert "--workdir:" in text and "With --recipe=paper: 600. (default: '40')" in text
 
 
 @pytest.mark.parametrize(

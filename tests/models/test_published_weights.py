@@ -63,7 +63,9 @@ def test_pegasos(model, mnist):
     ],
 )
 def test_imputation(model, mnist, method, examples, mask, expected):
+    """The fit may beat its figure, which is for the plain ELBO, but not by more than a third."""
     x = mnist.test.x[:examples]
     is_missing = missing(mask, x.shape, seed=0)
     filled = model.impute(np.where(is_missing, np.nan, x), method=method)
-    assert np.mean(((filled - x) / 256)[is_missing] ** 2) == pytest.approx(expected, 0.07)
+    ratio = np.mean(((filled - x) / 256)[is_missing] ** 2) / expected
+    assert (0.67 if method == "fit" else 0.93) < ratio < 1.07
