@@ -11,7 +11,7 @@ import numpy as np
 
 from launch.job import Job, logs, shown
 from launch.options import Options
-from mmgen.cli.process import cores
+from mmgen.cli.process import MAX_CPU_DEVICES, cores
 from mmgen.errors import UserError
 from mmgen.report.progress import say
 from mmgen.sweep.interrupts import deferred_interrupts
@@ -64,7 +64,8 @@ def _workers(job: Job, most: int) -> list[Worker]:
             workers.append((command, {"CUDA_VISIBLE_DEVICES": own}))
         else:
             pinning = ["taskset", "--cpu-list", own] if shutil.which("taskset") else []
-            workers.append(([*pinning, *command], {"JAX_NUM_CPU_DEVICES": str(len(group))}))
+            devices = os.environ.get("JAX_NUM_CPU_DEVICES", f"{min(len(group), MAX_CPU_DEVICES)}")
+            workers.append(([*pinning, *command], {"JAX_NUM_CPU_DEVICES": devices}))
     return workers
 
 

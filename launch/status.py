@@ -9,7 +9,7 @@ from mmgen.store.folder import RunFolder
 
 
 def table(workdir: Path) -> str:
-    folders = [RunFolder(config.parent) for config in sorted(workdir.glob("*/config.json"))]
+    folders = RunFolder.within(workdir)
     if not folders:
         return f"No run has begun in {workdir}.\n"
     settings = [folder.read_config()["settings"] for folder in folders]

@@ -16,6 +16,7 @@ from mmgen.cli.process import messages
 from mmgen.cli.training import RESUMING
 from mmgen.report.progress import say
 from mmgen.store import results
+from mmgen.store.folder import RunFolder
 
 BACKENDS = {"local": local, "slurm": slurm, "tpu": tpu}
 
@@ -31,6 +32,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         else:
             job = Job.of(words[split + 1 :], options.workdir)
             workdir = job.workdir
+        results.refuse_if_foreign(workdir)
         try:
             if options.status:
                 say(backend.look(options, workdir))
@@ -43,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _gather(workdir: Path) -> None:
     say(status.table(workdir))
-    if any(workdir.glob("*/result.json")):
+    if any(folder.result for folder in RunFolder.within(workdir)):
         results.gather(workdir)
         say(f"Results: {workdir / 'results.json'}")
 

@@ -53,8 +53,8 @@ def launch(job: Job, options: Options) -> None:
         look(options, job.workdir)
         _write_bundle(bundle, job, inputs)
         with tarfile.open(runs, "w") as archive:
-            for config in job.workdir.glob("*/config.json"):
-                archive.add(config.parent, config.parent.name)
+            for folder in RunFolder.within(job.workdir):
+                archive.add(folder.path, folder.path.name)
         for step in steps:
             _call(step)
     _train(training, lambda: look(options, job.workdir))

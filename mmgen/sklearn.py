@@ -48,7 +48,7 @@ class _Estimator(BaseEstimator):
     def _fit(self, suit: Any, recipe: Any, x: np.ndarray, y: np.ndarray) -> Self:
         train = Split(x, y.astype(np.int32))
         none, classes = train.take(slice(0)), tuple(range(y.max() + 1))
-        names = getattr(self, "feature_names_in_", range(x.shape[1])) if x.ndim == 2 else ()
+        names = getattr(self, "feature_names_in_", ()) if x.ndim == 2 else ()
         data = Dataset(train, none, none, classes, x.shape[1:], tuple(map(str, names)))
         given = {
             name: value

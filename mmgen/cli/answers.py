@@ -8,6 +8,8 @@ from typing import Any
 from mmgen import files
 from mmgen.cli.flags import CommandLine
 from mmgen.cli.process import command
+from mmgen.data import images
+from mmgen.data.sources import DATA_DIR_HELP
 from mmgen.errors import UserError
 from mmgen.report.progress import say
 from mmgen.settings import setting
@@ -44,7 +46,7 @@ class Report:
     """mmgen report WORKDIR: writes WORKDIR/report.html, one page that needs no other file."""
 
     dataset: str = setting("", "Where the runs' data is, if it has moved since they were trained.")
-    data_dir: str = setting("", "Holds built-in data sets; else $MMGEN_DATA_DIR, else your cache.")
+    data_dir: str = setting("", DATA_DIR_HELP)
 
 
 def predict(argv: Sequence[str]) -> None:
@@ -94,7 +96,9 @@ def _target(output: str, run: Path, *sources: Path) -> Path:
     if target.exists():
         folder = RunFolder.find(run)
         data = Path(folder.read_config().get("selection", {}).get("dataset", ""))
-        used = [*sources, data, *folder.path.iterdir(), *run.glob("results.*")]
+        used = [*sources, data, *folder.path.rglob("*"), *run.glob("results.*")]
+        if data.is_absolute() and data.is_dir() and target.suffix.lower() in images.SUFFIXES:
+            used += images.find(data)
         if any(path.exists() and target.samefile(path) for path in used):
             raise UserError(f"--output={output} would overwrite an input. Name another file.")
         if not target.is_file():

@@ -20,7 +20,7 @@ follow from the data unless you set them."""
 _MODELS = {
     "cmmva": Experiment("cmmva", suited.CMMVA, None, suit=suited.max_margin),
     "mmva": Experiment("mmva", suited.MMVA, None, suit=suited.max_margin),
-    "dpbn": Experiment("dpbn", DpbnSettings(), None, suit=suited.dpbn),
+    "dpbn": Experiment("dpbn", DpbnSettings(train_size=0), None, suit=suited.dpbn),
 }
 
 

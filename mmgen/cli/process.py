@@ -16,7 +16,7 @@ import platformdirs
 from mmgen.errors import UserError
 from mmgen.sweep.interrupts import Interrupted
 
-_MAX_CPU_DEVICES = 8  # Beyond this, summing gradients costs more than the extra cores give.
+MAX_CPU_DEVICES = 8  # Beyond this, summing gradients costs more than the extra cores give.
 
 
 @contextmanager
@@ -66,8 +66,8 @@ def use_cpu_cores() -> None:
     # By default XLA aborts when a device waits 40 s for another, as it does after Ctrl-Z.
     ours = [f"--xla_cpu_collective_call_terminate_timeout_seconds={30 * 24 * 3600}"]
     if jax.config.values["jax_num_cpu_devices"] < 0 and "host_platform_device_count" not in flags:
-        jax.config.update("jax_num_cpu_devices", min(len(cores()), _MAX_CPU_DEVICES))
-    if jax.config.values["jax_num_cpu_devices"] >= min(len(cores()), _MAX_CPU_DEVICES):
+        jax.config.update("jax_num_cpu_devices", min(len(cores()), MAX_CPU_DEVICES))
+    if jax.config.values["jax_num_cpu_devices"] >= min(len(cores()), MAX_CPU_DEVICES):
         ours.append("--xla_cpu_multi_thread_eigen=false")
     os.environ["XLA_FLAGS"] = " ".join([*(flag for flag in ours if flag not in flags), flags])
 

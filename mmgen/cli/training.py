@@ -53,7 +53,7 @@ def train(experiment: Experiment, request: Request) -> None:
         own, runs = run_sweep(experiment, members, how, hosts)
         named = dict.fromkeys([*grid, *experiment.fast.tuned])
         varied = tuple(n for n in named if len({getattr(run.settings, n) for run in runs}) > 1)
-        results = [run.folder.result or {} for run in own]
+        results = [run.result for run in own]
         print(f"\n{results_table(results, [*dict.fromkeys([*experiment.fast.headline, *varied])])}")
         with locked(how.folder):
             _summarize(experiment, how.folder, runs, varied)
@@ -65,7 +65,7 @@ def _summarize(
     experiment: Experiment, workdir: Path, runs: Sequence[Run], varied: tuple[str, ...]
 ) -> None:
     """Covers the other shares' runs too, so the share that ends last leaves the whole picture."""
-    entries = [Entry(r.folder, r.folder.result or {}, varied) for r in runs if r.folder.is_done]
+    entries = [Entry(run.folder, run.result, varied) for run in runs if run.folder.is_done]
     if not entries:
         return
     kind = experiment.fast

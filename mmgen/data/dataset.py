@@ -11,6 +11,9 @@ from jaxtyping import Float, Int, Shaped
 
 ClassName = int | str
 
+MAX_BYTES = 2**34
+LIMIT = f"the limit of {MAX_BYTES // 2**30} GiB"
+
 
 class Split(NamedTuple):
     """Examples, and for each the index of its class."""

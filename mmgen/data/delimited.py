@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple, TextIO
 
 from mmgen.errors import UserError
@@ -64,9 +65,16 @@ class Sheet(NamedTuple):
             raise UserError(f"{path} is empty. It needs a header, and a row for each example.")
         # A title has fewer cells than the table, and a header may leave one name out.
         enough = max(fullest - 1, min(fullest, 2))
-        separator, header, _ = max(
-            options, key=lambda o: (len(keys.intersection(o[2])), len(o[2]) >= enough)
-        )
+        divides = {
+            mark: mode([len(row.cells) for row in rows if row.cells] or [0]) > 1
+            for mark, rows in parsed.items()
+        }
+
+        def likeness(option: tuple[str, Row, list[str]]) -> tuple[int, ...]:
+            mark, row, filled = option
+            return len(keys.intersection(filled)), len(filled) >= enough, divides[mark], -row.line
+
+        separator, header, _ = max(options, key=likeness)
         cells = [
             c.strip() for row in parsed[separator] if row.line > header.line for c in row.cells
         ]

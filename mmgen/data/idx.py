@@ -1,15 +1,15 @@
 """MNIST's IDX files: gzipped or not, under any of the names that unzipping gives them."""
 
-import gzip
 import math
 import re
 import struct
-import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from isal import igzip, igzip_lib  # Twice as fast as gzip.
 
-from mmgen.data.dataset import Source
+from mmgen.data.dataset import LIMIT, MAX_BYTES, Source
 from mmgen.data.labels import source_from_arrays
 from mmgen.errors import UserError
 
@@ -20,8 +20,8 @@ NAMES = (
     "t10k-labels-idx1-ubyte.gz",
 )
 
-_MAX_BYTES = 2**34
 _UNSIGNED_BYTES = b"\0\0\x08"
+_DAMAGE: Any = (ValueError, EOFError, struct.error, igzip_lib.IsalError, igzip.BadGzipFile)
 
 
 def find(folder: Path, name: str) -> Path | None:
@@ -47,20 +47,20 @@ def read(path: Path) -> np.ndarray:
     try:
         with path.open("rb") as stored:
             # Browsers unzip a download and keep its name, so the content decides.
-            file = gzip.GzipFile(fileobj=stored) if stored.peek(2)[:2] == b"\x1f\x8b" else stored
+            file = igzip.GzipFile(fileobj=stored) if stored.peek(2)[:2] == b"\x1f\x8b" else stored
             magic, rank = struct.unpack("3sB", file.read(4))
             if magic != _UNSIGNED_BYTES or not rank:
                 raise ValueError("it does not start like an IDX file of unsigned bytes")
             shape = struct.unpack(f">{rank}I", file.read(4 * rank))
             size = math.prod(shape)
-            if size > _MAX_BYTES:
-                raise ValueError(f"its header claims shape {shape}, and the limit is 16 GiB")
+            if size > MAX_BYTES:
+                raise ValueError(f"its header claims shape {shape}, which is over {LIMIT}")
             # Growing by pieces keeps a false header from reserving memory.
             content = bytearray()
             while len(content) <= size and (piece := file.read(2**24)):
                 content += piece
             if len(content) != size:
                 raise ValueError(f"its length does not match the shape {shape} in its header")
-    except (ValueError, EOFError, struct.error, zlib.error, gzip.BadGzipFile) as error:
+    except _DAMAGE as error:
         raise UserError(f"{path} is damaged: {error}. Replace it with a good copy.") from error
     return np.frombuffer(content, np.uint8).reshape(shape)

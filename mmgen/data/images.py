@@ -1,6 +1,7 @@
 """Image files, and folders with one subfolder per class."""
 
 import math
+import os
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 from jaxtyping import Shaped
 from PIL import ExifTags, Image, ImageOps
 
-from mmgen.data.dataset import Source
+from mmgen.data.dataset import LIMIT, MAX_BYTES, Source
 from mmgen.data.labels import from_text, source_from_parts
 from mmgen.errors import UserError
 
@@ -35,7 +36,6 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _SPLITS = {"train": 0, "training": 0, "test": 2, "testing": 2}
 _SPLITS |= {"val": 1, "valid": 1, "validation": 1}
 _MAX_PIXELS = 80_000_000
-_MAX_BYTES = 2**34
 _USUAL_SIDE = 128
 _FILES_PER_TASK = 256
 _MEASURED_FILES = 200
@@ -48,10 +48,11 @@ Pixels = Shaped[np.ndarray, "height width channels"]
 def find(folder: Path) -> list[Path]:
     """Every image below a folder, in order, but for hidden ones and macOS's copies."""
     found = []
-    for path in sorted(filter(_is_visible, folder.iterdir())):
-        if path.suffix.lower() in SUFFIXES and not path.is_dir():
-            found.append(path)
-        elif path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):
+    for entry in _entries(folder):
+        path = folder / entry.name
+        if not entry.is_dir():
+            found += [path] * entry.name.lower().endswith(SUFFIXES)
+        elif not folder.resolve().is_relative_to(path.resolve()):
             found += find(path)
     return found
 
@@ -62,6 +63,9 @@ def read_folder(folder: Path, longest_side: int) -> Source:
     roots = (
         {split: parts[split] for split in range(3) if split in parts} if has_splits else {0: folder}
     )
+    if has_splits and (unused := [p.name for p in _subfolders(folder) if p not in roots.values()]):
+        advice = "Its splits are one each of train, validation and test."
+        warnings.warn(f"Left out {', '.join(unused)} in {folder}. {advice}", stacklevel=1)
     listed = [(split, *example) for split, root in roots.items() for example in _labelled(root)]
     splits, names, paths = zip(*listed, strict=True)
     x, y = read_all(paths, longest_side), from_text(folder, np.array(names))
@@ -72,9 +76,9 @@ def read_all(files: Sequence[File], longest_side: int) -> Shaped[np.ndarray, "n 
     """All at their commonest size, shrunk to `longest_side`. Without colour, without channels."""
     sizes = Counter(map(upright_size, files[:: math.ceil(len(files) / _MEASURED_FILES)]))
     width, height = shrunk(sizes.most_common(1)[0][0], longest_side or _USUAL_SIDE)
-    if len(files) * width * height * 3 > _MAX_BYTES:
+    if len(files) * width * height * 3 > MAX_BYTES:
         raise UserError(
-            f"{len(files):,} images of {width}×{height} pass 16 GiB. Lower --image_size."
+            f"{len(files):,} images of {width}×{height} pass {LIMIT}. Lower --image_size."
         )
     if resized := set(sizes) != {(width, height)}:
         warnings.warn(f"Resized the images to {width}×{height}; see --image_size.", stacklevel=1)
@@ -113,7 +117,8 @@ def read(file: File, size: Size | None = None, is_grey: bool = False) -> Pixels:
                 Image.new("RGBA", image.size, "white"), image.convert("RGBA")
             )
         is_grey = is_grey or stored.mode in ("1", "L", "LA")
-        image = image.convert("F" if is_deep else "L" if is_grey else "RGB")
+        if image.mode != (mode := "F" if is_deep else "L" if is_grey else "RGB"):
+            image = image.convert(mode)
         if size and size != image.size:
             image = ImageOps.fit(image, size, Image.Resampling.BILINEAR)
         pixels = np.atleast_3d(np.asarray(image))
@@ -168,11 +173,16 @@ def _labelled(root: Path) -> list[tuple[str, Path]]:
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if _is_visible(path) and path.is_dir())
+    return [folder / entry.name for entry in _entries(folder) if entry.is_dir()]
 
 
-def _is_visible(path: Path) -> bool:
-    """A workdir's figures are no examples."""
-    return not path.name.startswith((".", "__")) and not (
-        path.suffix.lower() not in SUFFIXES and any(path.glob("*/metrics.jsonl"))
-    )
+def _entries(folder: Path) -> list[os.DirEntry]:
+    """Without hidden ones, and without runs and workdirs, whose figures are no examples."""
+
+    def is_wanted(entry: os.DirEntry) -> bool:
+        logs = ("metrics.jsonl", "*/metrics.jsonl") if entry.is_dir() else ()
+        is_ours = any(any(Path(entry).glob(pattern)) for pattern in logs)
+        return not is_ours and not entry.name.startswith((".", "__"))
+
+    with os.scandir(folder) as entries:
+        return sorted(filter(is_wanted, entries), key=lambda entry: entry.name)

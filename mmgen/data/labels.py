@@ -82,7 +82,7 @@ def _labels(origin: Path, y: np.ndarray, examples: int) -> np.ndarray:
             "Give one label for each example, not one-hot rows."
         )
     if y.dtype.kind in "SU":
-        return y.ravel().astype(str)
+        return y.ravel() if y.dtype.kind == "U" else np.strings.decode(y.ravel(), errors="replace")
     if y.dtype.kind not in "buif" or not (np.isfinite(y) & (y == np.round(y))).all():
         raise UserError(f"The labels in {origin} must be whole numbers or text.")
     return y.ravel().astype(np.int64)

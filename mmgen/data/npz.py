@@ -1,23 +1,26 @@
 """NumPy archives of the user's own arrays."""
 
+import warnings
 import zipfile
 import zlib
 from pathlib import Path
 
 import numpy as np
 
-from mmgen.data.dataset import Source
+from mmgen.data.dataset import LIMIT, MAX_BYTES, Source
 from mmgen.data.labels import source_from_arrays
 from mmgen.errors import UserError
 
 _LAYOUTS = [("x_train", "y_train", "x_test", "y_test"), ("x_train", "y_train"), ("x", "y")]
-_MAX_BYTES = 2**34
 
 
 def read(path: Path) -> Source:
     arrays = {name.lower(): array for name, array in read_arrays(path).items()}
     for layout in _LAYOUTS:
         if set(layout) <= set(arrays) and ("x_test" in layout or "x_test" not in arrays):
+            if unused := [n for n in arrays if n.startswith(("x_", "y_")) and n not in layout]:
+                advice = "--validation_size holds out training examples."
+                warnings.warn(f"Left out {', '.join(unused)} of {path}. {advice}", stacklevel=1)
             return source_from_arrays(path, *(arrays[name] for name in layout))
     raise UserError(
         f"{path} holds {', '.join(arrays) or 'nothing'}. "
@@ -29,8 +32,8 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """Every array in an archive. Pickled objects are refused, never loaded."""
     try:
         with zipfile.ZipFile(path) as entries:
-            if sum(entry.file_size for entry in entries.infolist()) > _MAX_BYTES:
-                raise ValueError("it unpacks to more than the limit of 16 GiB")
+            if sum(entry.file_size for entry in entries.infolist()) > MAX_BYTES:
+                raise ValueError(f"it unpacks to more than {LIMIT}")
         with np.load(path, allow_pickle=False) as archive:
             return {name: np.asarray(archive[name]) for name in archive.files}
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:

@@ -10,6 +10,8 @@ from mmgen.data.dataset import Dataset, Source
 from mmgen.data.splits import Selection, select
 from mmgen.errors import UserError
 
+DATA_DIR_HELP = "Holds built-in data sets; else $MMGEN_DATA_DIR, else your cache."
+
 
 def load_dataset(selection: Selection, data_dir: str = "") -> Dataset:
     folder = data_dir or os.environ.get("MMGEN_DATA_DIR") or platformdirs.user_cache_dir("mmgen")

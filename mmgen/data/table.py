@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from mmgen.data import cells
-from mmgen.data.dataset import Source
+from mmgen.data.dataset import LIMIT, MAX_BYTES, Source
 from mmgen.data.delimited import Sheet
 from mmgen.data.labels import from_text, source_from_arrays
 from mmgen.errors import UserError
 
-_MAX_BYTES = 2**34
 _MAX_COLUMNS = 100_000
 _ID_NAME = re.compile(r"(?i:|unnamed: \d+|index|row|id|.*[ _.-]id|id[ _.-].*)|.*[a-z]I[dD]")
 _DECORATED_NUMBER = re.compile(r"(?!\d+\.\d\d?\.\d+$)[^\w\s]{0,2} ?\d[\d.,'’\s]*[^\w\s]?")
@@ -23,8 +22,8 @@ _NO_LABEL = ("", "?", "n/a", "#n/a", "nan")  # NA may be North America, and None
 
 def read(path: Path, label_column: str, ignored: Sequence[str] = ()) -> Source:
     """With no `label_column`, all examples are of one class."""
-    if path.stat().st_size > _MAX_BYTES:
-        raise UserError(f"{path} is over the limit of 16 GiB. Train on a part of it.")
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is over {LIMIT}. Train on a part of it.")
     sheet = Sheet.open(path, [label_column] if label_column else [])
     label = sheet.column(label_column) if label_column else None
     if label_column and label is None:
@@ -57,10 +56,7 @@ def read(path: Path, label_column: str, ignored: Sequence[str] = ()) -> Source:
     ]:
         warnings.warn(f"Left out these columns of {path}: {', '.join(left)}.", stacklevel=1)
 
-    names, indices = np.unique(labels, return_inverse=True)
-    lowered = [name.lower() for name in names.tolist()]
-    are_numbers = all(name.lstrip("-").isdigit() or name in cells.MISSING for name in lowered)
-    is_labelled = ~np.isin(lowered, list(cells.MISSING if are_numbers else _NO_LABEL))[indices]
+    is_labelled = _is_labelled(path, labels)
     if not is_labelled.any():
         raise UserError(f"The column {label_column!r} of {path} is empty. Fill in the classes.")
     if not is_labelled.all():
@@ -98,6 +94,18 @@ def _parsed(
             refusal = cells.refusal(sheet, piece, row, index)
             raise UserError(f"{refusal} --ignore_columns leaves a column out.")
     return values, np.array(labels), is_text
+
+
+def _is_labelled(path: Path, labels: np.ndarray) -> Bool[np.ndarray, " rows"]:
+    names, indices = np.unique(labels, return_inverse=True)
+    lowered = np.strings.lower(names)
+    is_blank = np.isin(lowered, list(cells.MISSING))
+    if not all(re.fullmatch(r"-?\d+([.,]\d+)?", name) for name in names[~is_blank]):
+        for name in names[is_blank & ~np.isin(lowered, _NO_LABEL)].tolist():
+            advice = "Empty those cells if it means that the label is missing."
+            warnings.warn(f"Took {name!r} in {path} for a class. {advice}", stacklevel=1)
+        is_blank = np.isin(lowered, _NO_LABEL)
+    return ~is_blank[indices]
 
 
 def _why_useless(name: str, values: np.ndarray) -> str:

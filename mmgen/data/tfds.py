@@ -46,8 +46,8 @@ def read(name: str, data_dir: Path, longest_side: int) -> Source:
     files, y = zip(*train, *validation, *test, strict=True)
     x = images.read_all(list(map(io.BytesIO, files)), longest_side)
     source = source_from_parts(folder, x, np.array(y), len(validation), len(test))
-    if all(name.isdigit() for name in names):
-        return source
+    if all(name.isdecimal() for name in names):
+        names = list(map(int, names))
     return source._replace(classes=tuple(names[int(index)] for index in source.classes))
 
 

@@ -3,6 +3,7 @@
 import codecs
 import itertools
 import math
+import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def predict(model: TrainedModel, source: Path, target: Path | None) -> int:
         raise UserError(f"{source} holds no example. Check the path.")
     pieces, count = itertools.chain([first], pieces), 0
     if target and kind in ARRAYS:
-        return writing.array(target, "y", (model.predict(piece.x) for piece in pieces))
+        return writing.array(target, "y.npy", (model.predict(piece.x) for piece in pieces))
     labels = [as_text(name) for name in model.classes]
     with writing.table(target) as table:
         scores = (f"score_{name}" for name in model.classes)
@@ -62,7 +63,11 @@ def impute(model: TrainedModel, source: Path, target: Path, seed: int) -> int:
             counts.append(int(np.isnan(x).sum()))
             yield model.impute(x, seed=seed)
 
-    writing.array(target, "x", filled())
+    if zipfile.is_zipfile(source):
+        with zipfile.ZipFile(source) as archive:
+            writing.array(target, reading.entry(source, archive), filled(), beside=archive)
+    else:
+        writing.array(target, "x.npy", filled())
     return sum(counts)
 
 
@@ -75,7 +80,7 @@ def sample(model: TrainedModel, target: Path, n: int, seed: int) -> None:
         for start, own in zip(range(0, n, length), seeds, strict=False)
     )
     if kind in ARRAYS:
-        writing.array(target, "x", pieces)
+        writing.array(target, "x.npy", pieces)
     elif kind == ".png":
         if n > _MAX_PICTURED:
             raise UserError(f"A picture holds {_MAX_PICTURED} samples at most. Write a .npy.")
@@ -115,6 +120,8 @@ def _impute_table(model: TrainedModel, source: Path, target: Path, seed: int) ->
 def _impute_image(model: TrainedModel, source: Path, target: Path, seed: int) -> int:
     """Gaps are imputed at the model's size, and the other pixels are kept at the image's own."""
     pixels, is_gap = images.read(source), images.transparent(source)
+    if pixels.dtype.kind == "f":
+        raise UserError(f"{source} holds fractions, which a .png cannot. Use a .npy with NaNs.")
     x = reading.image(model, source)
     size, own_size = x.shape[1::-1], is_gap.shape[::-1]
     if abs(size[0] / size[1] * own_size[1] - own_size[0]) > max(own_size) / min(size):

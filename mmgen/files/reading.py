@@ -11,6 +11,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from mmgen.data import cells, delimited, images
+from mmgen.data.dataset import LIMIT, MAX_BYTES
 from mmgen.data.delimited import Sheet
 from mmgen.data.inputs import with_channels
 from mmgen.errors import UserError
@@ -87,13 +88,12 @@ def image(model: TrainedModel, path: Path) -> np.ndarray:
 
 
 def array_pieces(path: Path, length: int) -> Iterator[np.ndarray]:
-    """Of an archive, it reads `x`, `x_test` or the only array."""
     try:
         with ExitStack() as stack:
             file: IO[bytes] = stack.enter_context(path.open("rb"))
             if zipfile.is_zipfile(file):
                 archive = stack.enter_context(zipfile.ZipFile(file))
-                file = stack.enter_context(archive.open(_entry(path, archive.namelist())))
+                file = stack.enter_context(archive.open(entry(path, archive)))
             file.seek(0)
             yield from _rows(file, length)
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
@@ -102,7 +102,9 @@ def array_pieces(path: Path, length: int) -> Iterator[np.ndarray]:
         raise UserError(f"Cannot read {path}: {error}. Save numbers with numpy.save.") from error
 
 
-def _entry(path: Path, names: list[str]) -> str:
+def entry(path: Path, archive: zipfile.ZipFile) -> str:
+    """The one that holds the examples: `x`, `x_test` or the only array."""
+    names = archive.namelist()
     known = [name for own in ("x.npy", "x_test.npy") for name in names if name.lower() == own]
     if not known and len(names) != 1:
         raise UserError(f"{path} holds {', '.join(names) or 'nothing'}. Call the examples x.")
@@ -119,8 +121,8 @@ def _rows(file: IO[bytes], length: int) -> Iterator[np.ndarray]:
         raise ValueError(f"it holds {dtype} of shape {shape}, and not one example in each row")
     if is_fortran:  # No row is whole until the last column has been read.
         length = shape[0]
-        if math.prod(shape) * dtype.itemsize > 2**34:
-            raise ValueError("it is in Fortran order, and over the limit of 16 GiB for that")
+        if math.prod(shape) * dtype.itemsize > MAX_BYTES:
+            raise ValueError(f"it is in Fortran order, and over {LIMIT} for that")
     for start in range(0, shape[0], max(length, 1)):
         own = (min(length, shape[0] - start), *shape[1:])
         content = file.read(size := math.prod(own) * dtype.itemsize)

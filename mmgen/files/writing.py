@@ -35,8 +35,10 @@ def table(target: Path | None) -> Iterator[Any]:
         yield csv.writer(file, delimiter="\t" if is_tabbed else ",", lineterminator="\n")
 
 
-def array(target: Path, name: str, pieces: Iterable[np.ndarray]) -> int:
-    """A .npy, or an .npz that holds it as `name`. Returns its length."""
+def array(
+    target: Path, entry: str, pieces: Iterable[np.ndarray], beside: zipfile.ZipFile | None = None
+) -> int:
+    """A .npy, or an .npz with it as `entry` and the rest of `beside`. Returns its length."""
     length, last = 0, np.zeros(0)
     with tempfile.TemporaryFile(dir=target.parent) as body, ExitStack() as stack:
         for last in pieces:  # The header comes first, and needs the length.
@@ -45,7 +47,9 @@ def array(target: Path, name: str, pieces: Iterable[np.ndarray]) -> int:
         file: IO[bytes] = stack.enter_context(replacing(target))
         if target.suffix.lower() == ".npz":
             archive = stack.enter_context(zipfile.ZipFile(file, "w"))
-            file = stack.enter_context(archive.open(f"{name}.npy", "w", force_zip64=True))
+            if beside:
+                _copy_others(beside, archive, entry)
+            file = stack.enter_context(archive.open(entry, "w", force_zip64=True))
         header = {
             "descr": last.dtype.str,
             "fortran_order": False,
@@ -55,3 +59,10 @@ def array(target: Path, name: str, pieces: Iterable[np.ndarray]) -> int:
         body.seek(0)
         shutil.copyfileobj(body, file)
     return length
+
+
+def _copy_others(source: zipfile.ZipFile, target: zipfile.ZipFile, entry: str) -> None:
+    for name in source.namelist():
+        if name != entry:
+            with source.open(name) as old, target.open(name, "w", force_zip64=True) as new:
+                shutil.copyfileobj(old, new)

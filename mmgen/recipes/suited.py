@@ -82,7 +82,7 @@ def unless_pixels(settings: Any, data: Dataset) -> Any:
     """A paper's recipe as it is for pixels that it can take, and suited to any other data."""
     is_pixels, is_images = white_level(data) is not None, len(data.shape) == 3
     if isinstance(settings, DpbnSettings):
-        return settings if is_pixels else dpbn(settings, data)
+        return settings if is_pixels else replace(dpbn(settings, data), epochs=settings.epochs)
     if not isinstance(settings, CnnSettings):
         return settings
     if {"table": True, "mlp": is_pixels}.get(settings.network, is_images):

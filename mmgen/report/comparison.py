@@ -38,9 +38,16 @@ def trade_off(metric: str, workdir: Path, entries: Sequence[Entry]) -> None:
     """Test error against a test `metric` as C varies, averaged over seeds."""
     if "C" not in entries[0].varied:
         return
+    # A setting that a recipe derives from C, as the paper does its weight decay, makes no new line.
+    values = len({entry.result["C"] for entry in entries})
+    tied = [
+        name
+        for name in entries[0].varied
+        if len({(entry.result["C"], repr(entry.result.get(name))) for entry in entries}) == values
+    ]
     lines: dict[str, dict[float, list[tuple[float, float]]]] = {}
     for entry in entries:
-        line = lines.setdefault(entry.label(without=("C", "seed")), {})
+        line = lines.setdefault(entry.label(without=(*tied, "seed")), {})
         point = entry.result[f"test_{metric}"], 100 * entry.result["test_error"]
         line.setdefault(entry.result["C"], []).append(point)
     with pictures.plot(workdir / "trade_off.png", 5 * min(len(lines), 3), 4) as figure:

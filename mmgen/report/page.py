@@ -79,10 +79,8 @@ def _described(entry: Entry, load: Callable[..., Dataset]) -> dict[str, Any]:
     else:
         confusion = _confusion(model, data)
         with folder.claimed():
-            folder.figures.mkdir(exist_ok=True)
-            for name in _FIGURES:
-                if not (folder.figures / f"{name}.png").exists():
-                    getattr(run_figures, name)(folder, model, data)
+            lacking = [name for name in _FIGURES if not (folder.figures / f"{name}.png").exists()]
+            run_figures.draw([getattr(run_figures, name) for name in lacking], folder, model, data)
     return {
         "name": folder.path.name,
         "label": entry.label(),

@@ -1,7 +1,8 @@
 """The figures of one run. Each is skipped where the model or the data cannot give it."""
 
 import math
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -23,6 +24,17 @@ _EMBEDDED_EXAMPLES = 2000
 _PLOTTED_EXAMPLES = 500
 _PLOTTED_COLUMNS = 12
 _LEGEND_ENTRIES = 20
+
+
+def draw(
+    figures: Iterable[RunFigure], folder: RunFolder, model: TrainedModel, data: Dataset
+) -> None:
+    folder.figures.mkdir(exist_ok=True)
+    for figure in figures:
+        try:
+            figure(folder, model, data)
+        except ValueError as error:  # A figure that cannot be drawn must not cost the result.
+            warnings.warn(f"Left out a figure of {folder.path}: {error}", stacklevel=1)
 
 
 def curves(folder: RunFolder, model: TrainedModel, data: Dataset) -> None:

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import platform
+import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -40,11 +42,18 @@ class RunFolder:
     def find_all(cls, path: Path, unfinished: bool = False) -> list["RunFolder"]:
         """The run at `path`, or those of the workdir there. By default, any that are done."""
         path = path.expanduser()
-        configs = [*path.glob("config.json")] or sorted(path.glob("*/config.json"))
-        if not configs:
-            raise UserError(f"{path} holds no run. Name a folder that has a config.json.")
-        folders = [cls(config.parent) for config in configs]
-        return [folder for folder in folders if unfinished or folder.is_done] or folders
+        folders = [cls(path)] if cls(path).is_run else cls.within(path)
+        if not folders:
+            raise UserError(f"{path} holds no run of mmgen. Name a workdir, or a folder in one.")
+        kept = [folder for folder in folders if unfinished or folder.is_done] or folders
+        if left := [folder.path.name for folder in folders if folder not in kept]:
+            warnings.warn(f"Left out the unfinished {', '.join(left)} in {path}.", stacklevel=1)
+        return kept
+
+    @classmethod
+    def within(cls, workdir: Path) -> list["RunFolder"]:
+        folders = (cls(config.parent) for config in sorted(workdir.glob("*/config.json")))
+        return [folder for folder in folders if folder.is_run]
 
     @classmethod
     def find(cls, path: Path) -> "RunFolder":
@@ -54,6 +63,12 @@ class RunFolder:
             names = ", ".join(each.path.name for each in (folder, *others))
             raise UserError(f"{path} holds several runs. Name one of them: {names}.")
         return folder
+
+    @property
+    def is_run(self) -> bool:
+        """Other programs write a `config.json` too. The name vouches for one that is damaged."""
+        config, is_named = self.path / "config.json", re.search(r"-[0-9a-f]{10}$", self.path.name)
+        return config.is_file() and bool(is_named or b'"format_version"' in config.read_bytes())
 
     @property
     def checkpoints(self) -> Path:

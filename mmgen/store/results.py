@@ -2,13 +2,19 @@
 
 import csv
 import io
+import re
 from pathlib import Path
 
 import filelock
 
 from mmgen.data.delimited import as_text
+from mmgen.errors import UserError
 from mmgen.store.files import write_json, write_text
 from mmgen.store.folder import Result, RunFolder
+
+_FIGURES = ("samples", "reconstructions", "embedding", "trade_off")
+_SHARED_FILES = ("results.json", "results.csv", "summary.md", *(f"{n}.png" for n in _FIGURES))
+_OUR_TABLE = re.compile(rb'\[\]\s*$|\[\s*{\s*"experiment".*"run":', re.DOTALL)
 
 
 def locked(workdir: Path) -> filelock.BaseFileLock:
@@ -17,11 +23,22 @@ def locked(workdir: Path) -> filelock.BaseFileLock:
     return filelock.FileLock(workdir / ".lock")
 
 
+def refuse_if_foreign(workdir: Path) -> None:
+    """A folder becomes a workdir only if that overwrites nothing of the user's."""
+    present = [name for name in _SHARED_FILES if (workdir / name).exists()]
+    if present and not RunFolder.within(workdir):
+        table = workdir / "results.json"
+        if not (table.is_file() and _OUR_TABLE.match(table.read_bytes())):
+            raise UserError(
+                f"The results would overwrite {workdir / present[0]}, which mmgen did not write. "
+                "Choose another --workdir."
+            )
+
+
 def gather(workdir: Path) -> None:
     """Rebuilds both files from the run folders."""
     with locked(workdir):
-        paths = sorted(workdir.glob("*/result.json"))
-        results = [result for path in paths if (result := RunFolder(path.parent).result)]
+        results = [result for folder in RunFolder.within(workdir) if (result := folder.result)]
         write_json(workdir / "results.json", results)
         write_text(workdir / "results.csv", _as_csv(results))
 

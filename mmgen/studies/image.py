@@ -37,6 +37,7 @@ class ImageSettings:
 def run(settings: ImageSettings) -> str:
     """Writes a run for each prior and a picture of them all, and returns the table to print."""
     image, workdir = read_image(settings.image, settings.size), Path(settings.workdir).expanduser()
+    results.refuse_if_foreign(workdir)
     height, width, _ = image.shape
     if settings.frequencies >= min(height, width):
         raise UserError(

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool
 from PIL import Image
 
 from mmgen.data.dataset import fingerprint
-from mmgen.data.sources import load_again
+from mmgen.data.sources import DATA_DIR_HELP, load_again
 from mmgen.errors import UserError
 from mmgen.nets.architecture import require_images
 from mmgen.protocol import Keys, Params
@@ -39,7 +39,7 @@ _PICTURED_EXAMPLES = 10
 @dataclass(frozen=True, kw_only=True)
 class ImputationSettings:
     workdir: str = setting("runs/mnist_imputation", "Where the results go.")
-    data_dir: str = setting("", "Holds built-in data sets; else $MMGEN_DATA_DIR, else your cache.")
+    data_dir: str = setting("", DATA_DIR_HELP)
     runs: tuple[str, ...] = setting((), "Run folders, or workdirs that hold them.")
     dataset: str = setting("", "Where the runs' data is, if it has moved since they were trained.")
     test_size: int = setting(1000, "How many test images are damaged.", bounds=(1, 2**31 - 1))
@@ -61,6 +61,7 @@ def run(settings: ImputationSettings) -> str:
     if not settings.runs:
         raise UserError("Name the trained models to compare, as --runs=DIR,DIR.")
     workdir = Path(settings.workdir).expanduser()
+    results.refuse_if_foreign(workdir)
     folders = [folder for name in settings.runs for folder in RunFolder.find_all(Path(name))]
     subjects = [_subject(folder, settings) for folder in folders]
     rows = [

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from mmgen.data.sources import DATA_DIR_HELP
 from mmgen.settings import setting
 
 
@@ -11,7 +12,7 @@ class Operation:
     """None of this affects a result beyond rounding."""
 
     workdir: str = setting("", "Where runs and results go.")
-    data_dir: str = setting("", "Holds built-in data sets; else $MMGEN_DATA_DIR, else your cache.")
+    data_dir: str = setting("", DATA_DIR_HELP)
     checkpoint_seconds: float = setting(30.0, "The time between checkpoints.")
     devices_per_run: int = setting(
         0, "Train runs side by side, each on this many devices; 0 gives each run all of them."

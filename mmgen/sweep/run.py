@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,10 +10,12 @@ import jax
 
 from mmgen.data.dataset import fingerprint
 from mmgen.data.sources import is_path
+from mmgen.data.splits import Selection
 from mmgen.protocol import Params
 from mmgen.recipes.base import Plan, Settings
+from mmgen.report import run_figures
 from mmgen.settings import identity
-from mmgen.store.folder import RunFolder
+from mmgen.store.folder import Result, RunFolder
 from mmgen.sweep.experiment import Experiment
 from mmgen.trained import TrainedModel
 
@@ -40,28 +41,32 @@ class Run(NamedTuple):
         )
         return cls(experiment, settings, data, RunFolder.named(workdir, prefix, causes))
 
+    @property
+    def result(self) -> Result:
+        """With the settings that did not exist when an older release wrote it."""
+        return self._row() | (self.folder.result or {})
+
     def begun_on_other_data(self) -> RunFolder | None:
-        """The unfinished run that this one would resume, had its data not changed."""
+        """The run that this one would resume or reuse, had its data not changed."""
         workdir, prefix = self.folder.path.parent, self.folder.path.name.rpartition("-")[0]
         for config in workdir.glob(f"{prefix}-*/config.json"):
             other = RunFolder(config.parent)
-            if other != self.folder and other.result is None:
-                data = other.read_config()["data_fingerprint"]
-                if Run.of(self.experiment, self.settings, data, workdir).folder == other:
+            selection, data = other.data_reference()
+            if data != self.data_fingerprint:
+                is_meant = other.result is None or selection.dataset == self._selection().dataset
+                if (
+                    is_meant
+                    and Run.of(self.experiment, self.settings, data, workdir).folder == other
+                ):
                     return other
         return None
 
     def write_config(self, plan: Plan) -> None:
-        selection = self.settings.selection()
-        if is_path(selection.dataset):  # So that a report finds it from any folder.
-            selection = selection._replace(
-                dataset=str(Path(selection.dataset).expanduser().resolve())
-            )
         self.folder.write_config(
             plan.description,
             experiment=self.experiment.name,
             settings=dataclasses.asdict(self.settings),
-            selection=selection._asdict(),
+            selection=self._selection()._asdict(),
             data_fingerprint=self.data_fingerprint,
         )
 
@@ -80,20 +85,26 @@ class Run(NamedTuple):
         if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
             return self.fail(f"{broken[0]} is not finite")
         self.folder.write_weights(params)
-        self.folder.figures.mkdir(exist_ok=True)
-        for draw in self.experiment.figures:
-            try:
-                draw(self.folder, TrainedModel(plan.description, params), plan.data)
-            except ValueError as error:  # A figure that cannot be drawn must not cost the result.
-                warnings.warn(f"Left out a figure of {self.folder.path}: {error}", stacklevel=1)
+        model = TrainedModel(plan.description, params)
+        run_figures.draw(self.experiment.figures, self.folder, model, plan.data)
         return self._write_result(status="done", **metrics)
 
     def fail(self, failure: str) -> None:
         self._write_result(status="failed", failure=failure)
 
     def _write_result(self, **outcome: Any) -> None:
+        self.folder.write_result(self._row() | outcome)
+
+    def _row(self) -> Result:
         settings = {
             name: ",".join(v) if isinstance(v, tuple) else v
             for name, v in vars(self.settings).items()
         }
-        self.folder.write_result({"experiment": self.experiment.name, **settings, **outcome})
+        return {"experiment": self.experiment.name, **settings}
+
+    def _selection(self) -> Selection:
+        """With a full path, so that a report finds the data from any folder."""
+        selection = self.settings.selection()
+        if not is_path(selection.dataset):
+            return selection
+        return selection._replace(dataset=str(Path(selection.dataset).expanduser().resolve()))

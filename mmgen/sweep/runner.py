@@ -58,6 +58,7 @@ def run_sweep(
     if not hosts.is_leader:
         follow(hosts, compiled, [settings for _, settings in kinds])
 
+    results.refuse_if_foreign(how.folder)
     shares: dict[RunFolder, tuple[int, Run]] = {}  # Members that resolve alike are one run.
     for share, settings, fingerprint in resolved:
         run = Run.of(experiment, settings, fingerprint, how.folder)

@@ -99,9 +99,17 @@ def test_arrays_go_through_in_pieces(workdir, holed, tmp_path, monkeypatch, suff
     np.testing.assert_array_equal(np.load(tmp_path / "x.npz")["x"] == x, ~np.isnan(x))
 
 
+def test_imputing_an_archive_keeps_its_names_and_other_arrays(workdir, holed, tmp_path):
+    x = pd.read_csv(holed)[list(mmgen.load(workdir).columns)].to_numpy()
+    np.savez(tmp_path / "in.npz", X_test=x, ids=np.arange(300))
+    run("impute", workdir, tmp_path / "in.npz", f"--output={tmp_path / 'out.npz'}")
+    with np.load(tmp_path / "out.npz") as out:
+        assert np.isfinite(out["X_test"]).all() and out["ids"].tolist() == [*range(300)]
+
+
 def test_a_mistake_overwrites_nothing(workdir, holed, tmp_path):
     (link := tmp_path / "link.csv").symlink_to(holed)
-    for target in holed, link, next(workdir.glob("*/weights.npz")):
+    for target in holed, link, *workdir.glob("*/weights.npz"), *workdir.glob("*/*/curves.png"):
         with pytest.raises(SystemExit, match="would overwrite an input"):
             run("predict", workdir, holed, f"--output={target}")
     (bad := tmp_path / "bad.csv").write_text(holed.read_text() + "1,x,2,3,4,5,6,7\n")
@@ -164,6 +172,8 @@ def test_a_folder_of_large_colour_images(tmp_path, rng):
     assert abs(error[20:24]).mean() < 40 and not np.delete(error, range(20, 24), 0).any()
     run("sample", runs, f"--output={tmp_path / 'new.png'}", "--n=4")
     assert Image.open(tmp_path / "new.png").size == (2 * 32, 2 * 46)
+    with pytest.raises(SystemExit, match="would overwrite an input"):
+        run("sample", runs, f"--output={tmp_path / 'data/red/0.png'}")
 
 
 @pytest.mark.parametrize(

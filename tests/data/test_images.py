@@ -75,8 +75,17 @@ def test_a_class_may_be_called_train_and_a_workdir_is_no_class(tmp_path):
     for name in ("car/a.png", "train/b.png", "runs/cmmva/C1-seed0/figures/c.png"):
         save(tmp_path / name, 0)
     (tmp_path / "runs/cmmva/C1-seed0/metrics.jsonl").touch()
+    save(tmp_path / "C2-seed0/figures/e.png", 0)
+    (tmp_path / "C2-seed0/metrics.jsonl").touch()
     with pytest.warns(UserWarning, match="Left out runs"):
         assert images.read_folder(tmp_path, 0).classes == ("car", "train")
     save(tmp_path / "Train_set/a/d.png", 0)
     with pytest.raises(UserError, match="seems to hold splits"):
         images.read_folder(tmp_path, 0)
+
+
+def test_a_split_that_is_not_used_is_named(tmp_path):
+    for name in ("train/a/a.png", "holdout/a/b.png"):
+        save(tmp_path / name, 0)
+    with pytest.warns(UserWarning, match="Left out holdout"):
+        assert len(images.read_folder(tmp_path, 0).train.y) == 1

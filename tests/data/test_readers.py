@@ -45,6 +45,7 @@ def test_idx_files_read_alike_however_they_are_packed_and_named(tmp_path, rename
     "content",
     [
         gzip.compress(as_idx(IMAGES))[:-20],
+        gzip.compress(b"")[:10] + b"\xff" * 40,
         as_idx(IMAGES)[:-1],
         as_idx(IMAGES) + b"\0",
         b"<html>404 Not Found</html>",

@@ -98,7 +98,8 @@ def test_rewriting_one_cell_keeps_the_text_of_the_others(tmp_path_factory, texts
 
 def test_dates_tags_and_camel_case_ids_are_left_out_and_na_is_a_region(read):
     rows = '3,12.03.2021,"x,2",0.5,NA\n8,1.04.2021,y,1.25,EU\n'
-    source = read("PassengerId,day,tags,paid,label\n" + rows)
+    with pytest.warns(UserWarning, match="Took 'NA' .* for a class"):
+        source = read("PassengerId,day,tags,paid,label\n" + rows)
     assert (source.columns, source.classes) == (("paid",), ("EU", "NA"))
     with pytest.raises(UserError, match="Put a header above it"):
         read("1,2,3\n4,5,6\n", "")
@@ -124,3 +125,15 @@ def test_arrow_reads_each_piece_as_the_csv_module_does(tmp_path_factory, body, s
                 cells.columns(sheet, piece)
         else:
             assert [*zip(*map(cells.texts, cells.columns(sheet, piece)), strict=True)] == expected
+
+
+@pytest.mark.parametrize(
+    "text", ["a;b;c\n1,5;2,5;3,5\n", "Pets; May\na,b,c\n" + "1.5,2.5,3.5\n" * 3]
+)
+def test_the_separator_is_found_with_no_label_to_look_for(read, text):
+    source = read(text, "")
+    assert (source.columns, source.train.x[0].tolist()) == (("a", "b", "c"), [1.5, 2.5, 3.5])
+
+
+def test_na_among_numbers_is_a_missing_label(read):
+    assert read("a,label\n5,1.0\n3,2.0\n9,NA\n").classes == (1, 2)

@@ -119,3 +119,28 @@ def test_bfloat16_is_a_run_of_its_own_that_learns_as_well(train, workdir):
     results = train(mnist_cnn, workdir, *FLAGS, "--precision=bfloat16")
     (reduced,) = (result for result in results if result["precision"] == "bfloat16")
     assert len(results) == 3 and reduced["test_error"] == 0
+
+
+def test_a_workdir_spares_the_files_of_other_programs(train, workdir, tmp_path_factory):
+    own = tmp_path_factory.mktemp("own")
+    (own / "results.csv").write_text("kept")
+    with pytest.raises(SystemExit, match=r"overwrite .*results\.csv, which mmgen did not write"):
+        train(mnist_cnn, own, *FLAGS)
+    assert [path.read_text() for path in own.iterdir()] == ["kept"]
+
+    (workdir / "other").mkdir()
+    for name in ("config.json", "other/config.json", "other/result.json"):
+        (workdir / name).write_text("[1]")
+    assert len(train(mnist_cnn, workdir, *FLAGS)) == len(RunFolder.find_all(workdir)) == 2
+
+
+def test_a_workdir_whose_runs_were_removed_is_still_ours(train, workdir):
+    for folder in RunFolder.within(workdir):
+        shutil.rmtree(folder.path)
+    assert len(train(mnist_cnn, workdir, *FLAGS)) == 1
+
+
+def test_loading_says_which_runs_it_passes_over(workdir):
+    (next(workdir.glob("seed0-*")) / "result.json").unlink()
+    with pytest.warns(UserWarning, match="Left out the unfinished seed0-"):
+        mmgen.load(workdir)
