@@ -71,7 +71,7 @@ class Architecture:
     def cpu_batch(self) -> int:
         """As many as stay in a core's cache, but enough to be worth reading the weights for."""
         area = math.prod(self.canvas)
-        return max(40_000 // area, min(2**18 // area, 32), 1) if self.canvas else 500
+        return max(40_000 // area, min(2**18 // area, 50), 1) if self.canvas else 500
 
 
 def mnist_convnet(

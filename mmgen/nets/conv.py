@@ -66,14 +66,15 @@ def _xla_conv(x: Images, kernel: Kernel, padding: int, dilation: int = 1) -> Ima
 
 
 def _conv_by_patches(x: Images, kernel: Kernel, padding: int) -> Images:
+    """One product for each row of the output, whose patches then stay in cache."""
     size, _, _, cout = kernel.shape
-    planes = jnp.pad(jnp.moveaxis(x, -1, 0), [(0, 0), *[(padding, padding)] * 2, (0, 0)])
-    height, width = planes.shape[1] - size + 1, planes.shape[2] - size + 1
-    patches = jnp.concatenate(
-        [planes[:, i : i + height, j : j + width] for i in range(size) for j in range(size)]
-    )
-    y = jnp.einsum("kn,kc->nc", patches.reshape(len(patches), -1), kernel.reshape(-1, cout))
-    return y.reshape(height, width, -1, cout)
+    planes = jnp.pad(jnp.moveaxis(x, -1, 1), [(padding, padding), (0, 0)] * 2)
+    height, width = planes.shape[0] - size + 1, planes.shape[2] - size + 1
+    strips = jnp.concatenate([planes[:, :, j : j + width] for j in range(size)], axis=1)
+    strips = strips.reshape(*strips.shape[:2], -1)
+    patches = jnp.concatenate([strips[i : i + height] for i in range(size)], axis=1)
+    kernels = jnp.broadcast_to(kernel.reshape(-1, cout), (*patches.shape[:2], cout))
+    return jnp.einsum("hkn,hkc->hnc", patches, kernels).reshape(height, width, -1, cout)
 
 
 def _unpool_conv_by_phases(x: Images, kernel: Kernel, padding: int) -> Images:
