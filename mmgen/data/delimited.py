@@ -106,12 +106,12 @@ class Sheet(NamedTuple):
             yield Piece(0, "".join(islice(lines, line)))
             while text := file.read(_PIECE_CHARACTERS):
                 parts = [text, next(lines, "")]
-                quotes, room = text.count('"') + parts[1].count('"'), _MAX_LINE
+                quotes, room = _count(text, '"') + parts[1].count('"'), _MAX_LINE
                 while quotes % 2 and room > 0 and (more := next(lines, "")):  # Inside a cell.
                     parts.append(more)
                     quotes, room = quotes + more.count('"'), room - len(more)
                 yield Piece(line, text := "".join(parts))
-                line += text.count("\n") + text.count("\r") - text.count("\r\n")
+                line += text.count("\n") + _count(text, "\r") - _count(text, "\r\n")
 
     def rows(self, piece: Piece) -> list[Row]:
         """All of them, with those above the header and the blank ones."""
@@ -156,6 +156,11 @@ def as_text(value: object) -> object:
     """Keeps a spreadsheet from running a name or a tag as a formula."""
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if is_formula and not _NUMBER.fullmatch(str(value)) else value
+
+
+def _count(text: str, part: str) -> int:
+    """Finding that a character is absent is many times faster than counting it."""
+    return text.count(part) if part[0] in text else 0
 
 
 def _numbered(columns: int) -> list[tuple[str, str]]:

@@ -74,11 +74,12 @@ def _parsed(
     """All cells as numbers, the labels, and which columns are mostly not numbers."""
     blocks, labels = [], []
     bad_counts, first_bad = np.zeros(len(sheet.names), int), {}
+    wanted = set(range(len(sheet.names))) - skipped
     for piece in sheet.pieces():
-        columns = cells.columns(sheet, piece)
+        columns = cells.columns(sheet, piece, wanted - first_bad.keys())
         block = np.full((len(columns), len(columns[0])), np.nan, np.float32)
         labels += ["0"] * len(columns[0]) if label is None else cells.texts(columns[label])
-        for index in set(range(len(columns))) - skipped:
+        for index in wanted:
             block[index], is_bad = cells.numbers(sheet, columns[index])
             bad_counts[index] += is_bad.sum()
             if is_bad.any() and index not in first_bad:

@@ -104,7 +104,7 @@ def _impute_table(model: TrainedModel, source: Path, target: Path, seed: int) ->
     with writing.text(target, "utf-8-sig" if has_mark else "utf-8") as file:
         for piece in sheet.pieces():
             rows = sheet.examples(piece)
-            x = reading.values(sheet, piece, cells.columns(sheet, piece), indices)
+            x = reading.values(sheet, piece, cells.columns(sheet, piece, indices), indices)
             filled = model.impute(x, seed=seed)
             changes: dict[int, dict[int, str]] = {}
             for row, column in zip(*np.nonzero(np.isnan(x)), strict=True):

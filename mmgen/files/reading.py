@@ -136,7 +136,7 @@ def _table_pieces(model: TrainedModel, path: Path) -> Iterator[Piece]:
     sheet, indices = open_sheet(model, path)
     others = sorted({i for i, name in enumerate(sheet.names) if name} - set(indices))
     for piece in sheet.pieces():
-        columns = cells.columns(sheet, piece)
+        columns = cells.columns(sheet, piece, indices)
         if len(columns[0]):
             names = {sheet.names[index]: cells.texts(columns[index]) for index in others}
             yield Piece(values(sheet, piece, columns, indices), names)

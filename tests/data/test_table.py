@@ -127,6 +127,25 @@ def test_arrow_reads_each_piece_as_the_csv_module_does(tmp_path_factory, body, s
             assert [*zip(*map(cells.texts, cells.columns(sheet, piece)), strict=True)] == expected
 
 
+@given(
+    st.lists(st.sampled_from([*'12.,e-+ "_x', "NA", "nan", "inf", "None"]), max_size=5),
+    st.sampled_from(["1.5", "1,5"]),
+)
+@settings(max_examples=300)
+def test_a_column_read_as_numbers_agrees_with_its_text(tmp_path_factory, parts, first):
+    path = tmp_path_factory.getbasetemp() / "numbers.csv"
+    path.write_text(f"x;y\n{first};a\n{first};a\n{''.join(parts)};b\n")
+    sheet = Sheet.open(path, ["x", "y"])
+
+    def outcome(numeric):
+        try:
+            return cells.numbers(sheet, cells.columns(sheet, [*sheet.pieces()][1], numeric)[0])
+        except UserError as error:
+            return str(error)
+
+    np.testing.assert_equal(outcome([0]), outcome([]))
+
+
 @pytest.mark.parametrize(
     "text", ["a;b;c\n1,5;2,5;3,5\n", "Pets; May\na,b,c\n" + "1.5,2.5,3.5\n" * 3]
 )
