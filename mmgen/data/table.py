@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 
 from mmgen.data import cells
 from mmgen.data.dataset import LIMIT, MAX_BYTES, Source
-from mmgen.data.delimited import Sheet
+from mmgen.data.delimited import Piece, Sheet
 from mmgen.data.labels import from_text, source_from_arrays
 from mmgen.errors import UserError
 
@@ -73,7 +73,8 @@ def _parsed(
 ) -> tuple[Float[np.ndarray, "columns rows"], np.ndarray, np.ndarray]:
     """All cells as numbers, the labels, and which columns are mostly not numbers."""
     blocks, labels = [], []
-    bad_counts, first_bad = np.zeros(len(sheet.names), int), {}
+    bad_counts = np.zeros(len(sheet.names), int)
+    first_bad: dict[int, tuple[Piece, int, str]] = {}
     wanted = set(range(len(sheet.names))) - skipped
     for piece in sheet.pieces():
         columns = cells.columns(sheet, piece, wanted - first_bad.keys())
