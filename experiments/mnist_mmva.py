@@ -33,11 +33,12 @@ FAST = replace(
     PAPER,
     batch_size=500,
     schedule="linear",
+    initializer="he",  # From Glorot's, steps this large switch every softplus off.
     input_noise=0.4,
     C=30.0,
     weight_decay=1e-4,
     pretrain_epochs=20,
-    pretrain_learning_rate=6e-3,
+    pretrain_learning_rate=3e-3,
     epochs=140,
     learning_rate=3e-3,
 )
