@@ -11,9 +11,9 @@ EXPERIMENT = Experiment(
     name="mnist_conditional_va",
     fast=replace(
         ConditionalVaSettings.like(mnist_mmva.FAST),
-        C=1.0,
-        epochs=40,
-        learning_rate=3e-3,
+        epochs=60,
+        learning_rate=1e-2,
+        weight_decay=1e-5,
         pretrain_epochs=100,
         input_noise=0.0,
     ),

@@ -35,6 +35,12 @@ def test_init_from_takes_the_networks_over_as_they_are(train, va, tmp_path):
         train(mnist_mmva, tmp_path, *DIGITS, f"--init_from={va}", "--latents=3")
 
 
+def test_the_default_pretraining_does_not_collapse_to_the_prior(train, tmp_path):
+    flags = "--dataset=mnist_5k", "--C=0", "--epochs=0", "--pegasos_steps=100"
+    (result,) = train(mnist_mmva, tmp_path, *flags)
+    assert result["test_kl"] > 2 and result["test_elbo"] > -190  # The mean image gives -207.
+
+
 def test_the_conditional_va_classifies_and_leaves_its_base_frozen(train, va, tmp_path):
     (result,) = train(mnist_conditional_va, tmp_path, *DIGITS, f"--init_from={va}", "--epochs=20")
     assert result["test_error"] < 0.03
