@@ -38,7 +38,7 @@ def test_init_from_takes_the_networks_over_as_they_are(train, va, tmp_path):
 def test_the_default_pretraining_does_not_collapse_to_the_prior(train, tmp_path):
     flags = "--dataset=mnist_5k", "--C=0", "--epochs=0", "--pegasos_steps=100"
     (result,) = train(mnist_mmva, tmp_path, *flags)
-    assert result["test_kl"] > 2 and result["test_elbo"] > -190  # The mean image gives -207.
+    assert result["test_kl"] > 2 and result["test_elbo"] > -190  # A collapsed one gives -205.
 
 
 def test_the_conditional_va_classifies_and_leaves_its_base_frozen(train, va, tmp_path):
