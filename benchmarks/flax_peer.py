@@ -10,7 +10,7 @@ import optax
 from benchmarks.timing import rate
 from mmgen import losses
 from mmgen.nets.architecture import Architecture, Conv, Dense, Grid, Layer
-from mmgen.nets.conv import zeros_per_side
+from mmgen.nets.cpu.conv import zeros_per_side
 
 
 class Vae(nn.Module):

@@ -12,7 +12,7 @@ import pandas as pd
 from PIL import Image
 
 from benchmarks.timing import Row, rate
-from mmgen.data import idx
+from mmgen.data.readers import idx
 from mmgen.data.sources import load_dataset
 from mmgen.data.splits import Selection
 

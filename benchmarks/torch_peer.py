@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from benchmarks.timing import COMPILING, rate
 from mmgen.nets.architecture import Architecture, Conv, Dense, Grid, Layer
-from mmgen.nets.conv import zeros_per_side
+from mmgen.nets.cpu.conv import zeros_per_side
 
 
 class Vae(nn.Module):

@@ -20,11 +20,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mmgen.data.dataset import Dataset, Split
-from mmgen.recipes import suited
+from mmgen.inference.trained import TrainedModel
+from mmgen.recipes import defaults
 from mmgen.recipes.dpbn import DpbnSettings
 from mmgen.settings import declarations
 from mmgen.sweep import in_memory
-from mmgen.trained import TrainedModel
 
 Table = Float[np.ndarray, "examples values"]
 
@@ -97,7 +97,7 @@ class MaxMarginClassifier(ClassifierMixin, _Estimator):
         self.classes_, indices = np.unique(y, return_inverse=True)
         if self.image_shape:
             x = x.reshape(len(x), *(*self.image_shape, 1)[:3])
-        return self._fit(suited.max_margin, suited.CMMVA, x, indices)
+        return self._fit(defaults.max_margin, defaults.CMMVA, x, indices)
 
     def decision_function(self, X: ArrayLike) -> Float[np.ndarray, "examples ..."]:
         """A score for each class. With two classes, the second's less the first's."""
@@ -128,7 +128,7 @@ class MaxEntAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Esti
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         x = validate_data(self, X, ensure_min_features=2, **_NUMBERS)
-        self._fit(suited.dpbn, DpbnSettings(), x, np.zeros(len(x), int))
+        self._fit(defaults.dpbn, DpbnSettings(), x, np.zeros(len(x), int))
         self._n_features_out = self.model_.description.model.sizes[-1]
         return self
 

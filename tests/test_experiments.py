@@ -8,9 +8,9 @@ import scipy.io
 from PIL import Image
 
 import mmgen
+from experiments import maxent_image as image
 from experiments import mnist_conditional_va, mnist_dpbn, mnist_mmva, svhn_cmmva
 from mmgen.errors import UserError
-from mmgen.studies import image
 
 DIGITS = ("--dataset=mnist_5k", "--classes=0,1", "--batch_size=50")
 QUICK = ("--batch_size=12", "--pegasos_steps=2000")

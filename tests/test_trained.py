@@ -6,8 +6,8 @@ from PIL import Image
 
 import mmgen
 from experiments import mnist_cmmva
+from experiments import mnist_imputation as imputation
 from mmgen.errors import UserError
-from mmgen.studies import imputation
 
 
 @pytest.fixture(scope="module")

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mmgen import files
 from mmgen.cli.flags import CommandLine
 from mmgen.cli.process import command
-from mmgen.data import images
+from mmgen.data.readers import images
 from mmgen.data.sources import DATA_DIR_HELP
 from mmgen.errors import UserError
+from mmgen.inference import commands
+from mmgen.inference.trained import load
 from mmgen.report.progress import say
 from mmgen.settings import setting
 from mmgen.store.folder import RunFolder
-from mmgen.trained import load
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +53,7 @@ def predict(argv: Sequence[str]) -> None:
     with command():
         options, run, source = _parsed(Predict(), argv, "RUN_DIR", "INPUT")
         target = _target(options.output, run, source) if options.output else None
-        count = files.predict(load(run), source, target)
+        count = commands.predict(load(run), source, target)
         if target:
             say(f"Wrote {count:,} predictions to {target}")
 
@@ -62,14 +62,15 @@ def impute(argv: Sequence[str]) -> None:
     with command():
         options, run, source = _parsed(Impute(), argv, "RUN_DIR", "INPUT")
         target = _target(options.output, run, source)
-        say(f"Filled {files.impute(load(run), source, target, options.seed):,} values in {target}")
+        count = commands.impute(load(run), source, target, options.seed)
+        say(f"Filled {count:,} values in {target}")
 
 
 def sample(argv: Sequence[str]) -> None:
     with command():
         options, run = _parsed(Sample(), argv, "RUN_DIR")
         target = _target(options.output, run)
-        files.sample(load(run), target, options.n, options.seed)
+        commands.sample(load(run), target, options.n, options.seed)
         say(f"Wrote {options.n:,} samples to {target}")
 
 

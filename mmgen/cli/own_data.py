@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from mmgen.cli import training
 from mmgen.cli.process import command
 from mmgen.errors import UserError
-from mmgen.recipes import suited
+from mmgen.recipes import defaults
 from mmgen.recipes.dpbn import DpbnSettings
 from mmgen.report.progress import say
 from mmgen.sweep.experiment import Experiment
@@ -18,9 +18,9 @@ always dense; or dpbn. These are its flags. The network, the epochs, the batch s
 follow from the data unless you set them."""
 
 _MODELS = {
-    "cmmva": Experiment("cmmva", suited.CMMVA, None, suit=suited.max_margin),
-    "mmva": Experiment("mmva", suited.MMVA, None, suit=suited.max_margin),
-    "dpbn": Experiment("dpbn", DpbnSettings(train_size=0), None, suit=suited.dpbn),
+    "cmmva": Experiment("cmmva", defaults.CMMVA, None, suit=defaults.max_margin),
+    "mmva": Experiment("mmva", defaults.MMVA, None, suit=defaults.max_margin),
+    "dpbn": Experiment("dpbn", DpbnSettings(train_size=0), None, suit=defaults.dpbn),
 }
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from mmgen.data import idx, svhn
 from mmgen.data.catalogue import CATALOGUE
 from mmgen.data.dataset import Source, fingerprint
 from mmgen.data.labels import source_from_arrays
+from mmgen.data.readers import idx, svhn
 from mmgen.errors import UserError
 
 NAMES = (*CATALOGUE, "mnist_5k")

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mmgen.data import idx, svhn
+from mmgen.data.readers import idx, svhn
 
 
 class Entry(NamedTuple):

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import platformdirs
 
-from mmgen.data import builtin, delimited, idx, images, npz, svhn, table, tfds
+from mmgen.data import builtin
 from mmgen.data.dataset import Dataset, Source
+from mmgen.data.readers import idx, images, npz, svhn, tfds
 from mmgen.data.splits import Selection, select
+from mmgen.data.tables import delimited, table
 from mmgen.errors import UserError
 
 DATA_DIR_HELP = "Holds built-in data sets; else $MMGEN_DATA_DIR, else your cache."

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Key
 
 from mmgen import maxent
 from mmgen.models import classifier
-from mmgen.models.observations import observed_mean
+from mmgen.models.likelihoods import observed_mean
 from mmgen.protocol import Batch, Keys, Metrics, Params
 
 Flat = Float[Array, "batch inputs"]

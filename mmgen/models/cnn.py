@@ -6,7 +6,7 @@ import jax
 from jaxtyping import Array, Float, Key
 
 from mmgen.models import classifier
-from mmgen.models.observations import Inputs
+from mmgen.models.likelihoods import Inputs
 from mmgen.nets.architecture import Architecture
 from mmgen.nets.modules import INITIALIZERS, Encoder, apply
 from mmgen.protocol import Batch, Keys, Metrics, Params

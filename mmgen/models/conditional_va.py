@@ -12,8 +12,8 @@ from jaxtyping import Array, Float, Int, Key
 
 from mmgen import losses
 from mmgen.models import classifier
+from mmgen.models.likelihoods import Gaussian, Inputs
 from mmgen.models.max_margin import Latents, MaxMarginVae
-from mmgen.models.observations import Gaussian, Inputs
 from mmgen.nets.modules import apply
 from mmgen.protocol import Batch, Keys, Metrics, Params, split_keys
 

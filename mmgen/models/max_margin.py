@@ -13,10 +13,10 @@ from mmgen import losses
 from mmgen.algorithms import imputation
 from mmgen.losses.gaussian import Estimator
 from mmgen.models import classifier
-from mmgen.models.observations import Inputs, Likelihood, Outputs
+from mmgen.models.likelihoods import Inputs, Likelihood, Outputs
 from mmgen.nets import noise
 from mmgen.nets.architecture import Architecture
-from mmgen.nets.elementwise import dropout
+from mmgen.nets.cpu.elementwise import dropout
 from mmgen.nets.modules import INITIALIZERS, Decoder, Encoder, Posterior, apply
 from mmgen.protocol import Batch, Keys, Metrics, Params, split_keys
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from mmgen.errors import UserError
-from mmgen.nets.conv import Padding
+from mmgen.nets.cpu.conv import Padding
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from jaxtyping import Array, Float
 from mmgen.losses.softplus import softplus
 from mmgen.nets import noise
 from mmgen.nets.architecture import Architecture, Conv, Dense, Grid, Layer
-from mmgen.nets.conv import conv, unpool_conv
-from mmgen.nets.elementwise import dropout, max_pool, relu, relu_dropout
+from mmgen.nets.cpu.conv import conv, unpool_conv
+from mmgen.nets.cpu.elementwise import dropout, max_pool, relu, relu_dropout
 from mmgen.nets.precision import matmul
 from mmgen.protocol import Keys, Params, fold_keys
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from mmgen.algorithms.pegasos import pegasos
 from mmgen.data.dataset import Split
+from mmgen.inference.trained import TrainedModel
 from mmgen.protocol import Params
 from mmgen.recipes.base import Plan
-from mmgen.trained import TrainedModel
 
 _MAX_FEATURE_VALUES = 2**27  # Half a gigabyte. Beyond it, a random subset of the examples serves.
 _MEASURED_CODES = 10_000

@@ -18,8 +18,8 @@ from mmgen.errors import UserError
 from mmgen.losses.gaussian import Estimator
 from mmgen.models.classifier import Hyper
 from mmgen.models.cnn import Cnn
+from mmgen.models.likelihoods import Bernoulli, Gaussian, Likelihood
 from mmgen.models.max_margin import MaxMarginVae
-from mmgen.models.observations import Bernoulli, Gaussian, Likelihood
 from mmgen.protocol import Params
 from mmgen.recipes.base import Plan
 from mmgen.recipes.frozen_features import fit_classifier

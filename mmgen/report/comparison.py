@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from mmgen.report import pictures
+from mmgen.inference import pictures
+from mmgen.report.plots import plot
 from mmgen.report.tables import format_setting
 from mmgen.store.folder import Result, RunFolder
 
@@ -50,7 +51,7 @@ def trade_off(metric: str, workdir: Path, entries: Sequence[Entry]) -> None:
         line = lines.setdefault(entry.label(without=(*tied, "seed")), {})
         point = entry.result[f"test_{metric}"], 100 * entry.result["test_error"]
         line.setdefault(entry.result["C"], []).append(point)
-    with pictures.plot(workdir / "trade_off.png", 5 * min(len(lines), 3), 4) as figure:
+    with plot(workdir / "trade_off.png", 5 * min(len(lines), 3), 4) as figure:
         # Data ranges differ in scale, so each line has its own axes.
         panels = figure.subplots(1, len(lines), squeeze=False).flat
         for axes, (label, line) in zip(panels, lines.items(), strict=True):

@@ -13,13 +13,13 @@ import numpy as np
 from mmgen.data.dataset import Dataset
 from mmgen.data.sources import load_again
 from mmgen.errors import UserError
+from mmgen.inference.trained import TrainedModel
 from mmgen.report import run_figures
 from mmgen.report.comparison import Entry, trade_off
 from mmgen.report.tables import format_setting, results_cells, varied_settings
 from mmgen.store.files import write_text
 from mmgen.store.folder import RunFolder
 from mmgen.store.results import locked
-from mmgen.trained import TrainedModel
 
 _FIGURES = ("curves", "samples", "reconstructions", "imputations", "embedding")
 _MAX_CLASSES = 40

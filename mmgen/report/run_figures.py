@@ -11,10 +11,11 @@ import numpy as np
 
 from mmgen.data.dataset import Dataset, Split
 from mmgen.data.splits import rank_in_class
-from mmgen.report import pictures
+from mmgen.inference import pictures
+from mmgen.inference.trained import TrainedModel
+from mmgen.report.plots import plot
 from mmgen.store import logs
 from mmgen.store.folder import RunFolder
-from mmgen.trained import TrainedModel
 
 RunFigure = Callable[[RunFolder, TrainedModel, Dataset], None]
 
@@ -44,7 +45,7 @@ def curves(folder: RunFolder, model: TrainedModel, data: Dataset) -> None:
         stages.setdefault(record["stage"], []).append(record)
     if not stages:
         return
-    with pictures.plot(folder.figures / "curves.png", 12, 3 * len(stages)) as figure:
+    with plot(folder.figures / "curves.png", 12, 3 * len(stages)) as figure:
         rows = figure.subfigures(len(stages), squeeze=False).flat
         for row, (stage, records) in zip(rows, stages.items(), strict=True):
             row.suptitle(stage)
@@ -114,7 +115,7 @@ def embedding(folder: RunFolder, model: TrainedModel, data: Dataset) -> None:
     if len(y) < 4 or features.shape[1] < 2:
         return
     points = TSNE(perplexity=min(30, (len(y) - 1) / 3), random_state=0).fit_transform(features)
-    with pictures.plot(folder.figures / "embedding.png", 5.5, 4.5) as figure:
+    with plot(folder.figures / "embedding.png", 5.5, 4.5) as figure:
         axes, size = figure.subplots(), 3 if len(y) > 500 else 7
         dots = [
             axes.plot(*points[y == k].T, ".", markersize=size)[0] for k in range(len(data.classes))
@@ -156,7 +157,7 @@ def _column_panels(
     varying = np.flatnonzero(np.fmax.reduce(x) > np.fmin.reduce(x))
     columns = varying[:: max(math.ceil(len(varying) / _PLOTTED_COLUMNS), 1)]
     rows = max(math.ceil(len(columns) / 4), 1)
-    with pictures.plot(folder.figures / f"{name}.png", 10, 2 * rows) as figure:
+    with plot(folder.figures / f"{name}.png", 10, 2 * rows) as figure:
         panels = [(column, figure.add_subplot(rows, 4, i + 1)) for i, column in enumerate(columns)]
         for column, axes in panels:
             axes.set_title(

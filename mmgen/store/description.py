@@ -10,7 +10,7 @@ from typing import Any
 from mmgen.data import preprocessing
 from mmgen.data.dataset import ClassName
 from mmgen.errors import UserError
-from mmgen.models import cnn, conditional_va, dpbn, max_margin, observations, rbm, tied, untied_vae
+from mmgen.models import cnn, conditional_va, dpbn, likelihoods, max_margin, rbm, tied, untied_vae
 from mmgen.nets import architecture
 
 
@@ -30,7 +30,7 @@ _TYPES = {
         *(architecture.Architecture, architecture.Conv, architecture.Dense, architecture.Grid),
         *(preprocessing.Pixels, preprocessing.ContrastNormalized, preprocessing.Ranged),
         preprocessing.Standardized,
-        *(observations.Bernoulli, observations.Gaussian),
+        *(likelihoods.Bernoulli, likelihoods.Gaussian),
         *(max_margin.MaxMarginVae, cnn.Cnn, conditional_va.ConditionalVa),
         *(dpbn.Dpbn, dpbn.Pbn, rbm.Rbm, tied.TiedAutoencoder, untied_vae.UntiedVae),
     )

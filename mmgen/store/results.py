@@ -7,7 +7,7 @@ from pathlib import Path
 
 import filelock
 
-from mmgen.data.delimited import as_text
+from mmgen.data.tables.delimited import as_text
 from mmgen.errors import UserError
 from mmgen.store.files import write_json, write_text
 from mmgen.store.folder import Result, RunFolder

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from mmgen.data.npz import read_arrays
+from mmgen.data.readers.npz import read_arrays
 from mmgen.errors import UserError
 from mmgen.protocol import Params
 from mmgen.store.files import replacing

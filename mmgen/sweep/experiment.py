@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from mmgen.data.dataset import Dataset
 from mmgen.data.splits import Selection
 from mmgen.errors import UserError
-from mmgen.recipes import suited
+from mmgen.recipes import defaults
 from mmgen.recipes.base import Settings
 from mmgen.report import run_figures
 from mmgen.report.comparison import Entry
@@ -50,7 +50,7 @@ class Experiment:
     paper: Settings | None
     figures: tuple[run_figures.RunFigure, ...] = run_figures.STANDARD
     summaries: tuple[Callable[[Path, Sequence[Entry]], None], ...] = ()
-    suit: Callable[[Any, Dataset], Settings] = suited.unless_pixels
+    suit: Callable[[Any, Dataset], Settings] = defaults.unless_pixels
 
     def members(self, grid: Mapping[str, Sequence[Any]]) -> list[Member]:
         """Every combination of the values in `grid`."""

@@ -8,9 +8,9 @@ import numpy as np
 
 from mmgen.data.dataset import Dataset
 from mmgen.errors import UserError
+from mmgen.inference.trained import TrainedModel
 from mmgen.recipes.base import Settings
 from mmgen.settings import validated
-from mmgen.trained import TrainedModel
 from mmgen.training import devices
 from mmgen.training.stage import Stage
 from mmgen.training.trainer import Trainer

@@ -11,13 +11,13 @@ import jax
 from mmgen.data.dataset import fingerprint
 from mmgen.data.sources import is_path
 from mmgen.data.splits import Selection
+from mmgen.inference.trained import TrainedModel
 from mmgen.protocol import Params
 from mmgen.recipes.base import Plan, Settings
 from mmgen.report import run_figures
 from mmgen.settings import identity
 from mmgen.store.folder import Result, RunFolder
 from mmgen.sweep.experiment import Experiment
-from mmgen.trained import TrainedModel
 
 
 class Run(NamedTuple):

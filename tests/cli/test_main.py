@@ -13,7 +13,7 @@ from PIL import Image
 import mmgen
 from experiments import mnist_cmmva, mnist_cnn, mnist_dpbn
 from mmgen.cli.main import main
-from mmgen.files import reading
+from mmgen.inference import reading
 
 HOSTILE = "=<script>alert(1)</script>"
 

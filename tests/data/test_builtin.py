@@ -10,9 +10,9 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import numpy as np
 import pytest
 
-from mmgen.data import idx
 from mmgen.data.catalogue import CATALOGUE, Entry
 from mmgen.data.dataset import fingerprint
+from mmgen.data.readers import idx
 from mmgen.data.sources import load_dataset
 from mmgen.data.splits import Selection
 from mmgen.errors import UserError

@@ -4,7 +4,7 @@ import zlib
 import pytest
 from PIL import Image
 
-from mmgen.data import images
+from mmgen.data.readers import images
 from mmgen.data.sources import load_dataset
 from mmgen.data.splits import Selection
 from mmgen.errors import UserError

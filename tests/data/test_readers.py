@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.io
 
-from mmgen.data import idx
+from mmgen.data.readers import idx
 from mmgen.data.sources import load_dataset
 from mmgen.data.splits import Selection
 from mmgen.errors import UserError

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mmgen.data import cells, delimited, table
-from mmgen.data.delimited import Sheet
+from mmgen.data.tables import cells, delimited, table
+from mmgen.data.tables.delimited import Sheet
 from mmgen.errors import UserError
 
 CLEAN = "width,height,label\n1.5,2,cat\n,-0.25,dog\n3,4e3,cat\n"

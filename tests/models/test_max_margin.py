@@ -6,8 +6,8 @@ import pytest
 
 from mmgen import losses
 from mmgen.models.classifier import Hyper
+from mmgen.models.likelihoods import Bernoulli, Gaussian
 from mmgen.models.max_margin import MaxMarginVae
-from mmgen.models.observations import Bernoulli, Gaussian
 from mmgen.nets.architecture import NETWORKS, Architecture, Dense, mnist_convnet
 from mmgen.protocol import Batch
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from mmgen.models.classifier import Hyper
+from mmgen.models.likelihoods import Bernoulli, Gaussian
 from mmgen.models.max_margin import MaxMarginVae
-from mmgen.models.observations import Bernoulli, Gaussian
 from mmgen.models.rbm import Rbm
 from mmgen.models.tied import TiedAutoencoder
 from mmgen.models.untied_vae import UntiedVae

@@ -3,18 +3,18 @@
 import jax
 import numpy as np
 import pytest
+from mmgen.studies.imputation import missing
 
 from mmgen.algorithms.pegasos import pegasos
 from mmgen.data.preprocessing import Pixels
 from mmgen.data.sources import load_dataset
 from mmgen.data.splits import Selection
+from mmgen.inference.trained import TrainedModel
+from mmgen.models.likelihoods import Bernoulli
 from mmgen.models.max_margin import MaxMarginVae
-from mmgen.models.observations import Bernoulli
 from mmgen.nets.architecture import mlp
 from mmgen.store import weights
 from mmgen.store.description import Description
-from mmgen.studies.imputation import missing
-from mmgen.trained import TrainedModel
 from mmgen.training.evaluation import evaluator
 
 VA = MaxMarginVae(mlp((28, 28, 1), 50, 1, 0.0, 0.0), Bernoulli(), 10, binarize=True)

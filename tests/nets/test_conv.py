@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from mmgen.nets.conv import conv, unpool_conv
+from mmgen.nets.cpu.conv import conv, unpool_conv
 
 
 def reference(x, kernel, padding, unpool):

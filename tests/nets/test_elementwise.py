@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mmgen.nets.elementwise import dropout, max_pool, relu
+from mmgen.nets.cpu.elementwise import dropout, max_pool, relu
 
 
 def test_pooling_and_relu_match_flax_even_on_ties(rng):

@@ -5,7 +5,7 @@ import scipy.stats
 
 from mmgen.nets import noise
 from mmgen.nets.augmentation import distorted
-from mmgen.nets.elementwise import dropout, relu_dropout
+from mmgen.nets.cpu.elementwise import dropout, relu_dropout
 
 KEYS = jax.random.split(jax.random.key(0), 2000)
 

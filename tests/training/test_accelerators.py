@@ -10,7 +10,7 @@ import pytest
 from experiments import mnist_cmmva, mnist_cnn, mnist_conditional_va, mnist_dpbn, mnist_mmva
 from experiments import svhn_cmmva as svhn
 from mmgen.data.sources import load_dataset
-from mmgen.recipes import suited
+from mmgen.recipes import defaults
 from mmgen.sweep.compiled import CompiledPlan
 from mmgen.training import devices
 
@@ -19,7 +19,7 @@ MODELS = {
     "cmmva": mnist_cmmva.EXPERIMENT.fast,
     "mmva": mnist_mmva.EXPERIMENT.fast,
     "svhn": svhn.EXPERIMENT.fast,
-    "table": suited.MMVA,
+    "table": defaults.MMVA,
     "cnn": mnist_cnn.EXPERIMENT.fast,
     "conditional_va": mnist_conditional_va.EXPERIMENT.fast,
     **{name: replace(DPBN, model=name) for name in ("dpbn", "pbn", "aec", "vae", "rbm")},

@@ -1,20 +1,13 @@
-"""Grids of examples, and the figures that hold them."""
+"""Examples as pictures."""
 
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
 from PIL import Image, ImageDraw
 
 from mmgen.data.preprocessing import ContrastNormalized, Standardized
-from mmgen.trained import TrainedModel
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from mmgen.inference.trained import TrainedModel
 
 _CAPTION_PIXELS = 24
 
@@ -61,16 +54,3 @@ def captioned(pictures: Sequence[tuple[str, Image.Image]], columns: int) -> Imag
         ImageDraw.Draw(sheet).text((left, top + 4), caption, "black", font_size=15)
         sheet.paste(picture, (left, top + _CAPTION_PIXELS))
     return sheet
-
-
-@contextmanager
-def plot(path: Path, width: float, height: float) -> Iterator["Figure"]:
-    """A Matplotlib figure that is saved on leaving. It needs no display, and no pyplot."""
-    import matplotlib  # Slow to import.
-    from matplotlib.figure import Figure
-
-    with matplotlib.rc_context({"text.parse_math": False}):  # Class names and tags stay text.
-        figure = Figure((width, height), layout="constrained")
-        yield figure
-        with warnings.catch_warnings(action="ignore"):  # Of letters that the font lacks.
-            figure.savefig(path, dpi=110)

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool, Float
 
-from mmgen.data import cells
 from mmgen.data.dataset import LIMIT, MAX_BYTES, Source
-from mmgen.data.delimited import Piece, Sheet
 from mmgen.data.labels import from_text, source_from_arrays
+from mmgen.data.tables import cells
+from mmgen.data.tables.delimited import Piece, Sheet
 from mmgen.errors import UserError
 
 _MAX_COLUMNS = 100_000

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from mmgen.data import images
 from mmgen.data.dataset import Source
 from mmgen.data.labels import source_from_parts
+from mmgen.data.readers import images
 from mmgen.errors import UserError
 
 PREFIX = "tfds:"

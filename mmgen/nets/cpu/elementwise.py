@@ -7,7 +7,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from mmgen.nets import noise
-from mmgen.nets.conv import Images
+from mmgen.nets.cpu.conv import Images
 from mmgen.protocol import Keys
 
 Activations = Float[Array, "*image batch channels"]

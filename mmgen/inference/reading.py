@@ -6,16 +6,17 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
-from mmgen.data import cells, delimited, images
 from mmgen.data.dataset import LIMIT, MAX_BYTES
-from mmgen.data.delimited import Sheet
-from mmgen.data.inputs import with_channels
+from mmgen.data.readers import images
+from mmgen.data.tables import delimited
 from mmgen.errors import UserError
-from mmgen.trained import TrainedModel
+from mmgen.inference import table_files
+from mmgen.inference.inputs import with_channels
+from mmgen.inference.trained import TrainedModel
 
 ARRAYS = (".npy", ".npz")
 
@@ -40,39 +41,8 @@ def pieces(model: TrainedModel, path: Path) -> Iterator[Piece]:
     if suffix in ARRAYS:
         return (Piece(x, {}) for x in array_pieces(path, piece_length(model)))
     if suffix in delimited.SUFFIXES:
-        return _table_pieces(model, path)
+        return (Piece(*chunk) for chunk in table_files.chunks(model, path))
     raise UserError(f"{path} is not a .csv, .npy or .npz file, an image or a folder. Name one.")
-
-
-def open_sheet(model: TrainedModel, path: Path) -> tuple[Sheet, list[int]]:
-    """The file, and its column for each of the model's values."""
-    sheet = Sheet.open(path, model.columns)
-    if not model.columns:  # Trained on bare arrays, it can only take the columns in order.
-        indices = [
-            i for i, name in enumerate(sheet.names) if delimited.key(name) not in ("", "label")
-        ]
-        if len(indices) != (size := math.prod(model.description.example_shape)):
-            raise UserError(
-                f"{path} has {len(indices)} columns of values, and the model takes {size}."
-            )
-        return sheet, indices
-    found = {name: sheet.column(name) for name in model.columns}
-    if absent := [name for name, index in found.items() if index is None]:
-        raise UserError(
-            f"{path} lacks the columns {', '.join(absent[:20])}. Add them, even if they are empty."
-        )
-    return sheet, [index for index in found.values() if index is not None]
-
-
-def values(
-    sheet: Sheet, piece: delimited.Piece, columns: list[Any], indices: list[int]
-) -> np.ndarray:
-    x = np.empty((len(indices), len(columns[0])))
-    for position, index in enumerate(indices):
-        x[position], is_bad = cells.numbers(sheet, columns[index])
-        if is_bad.any():
-            raise cells.refusal(sheet, piece, int(is_bad.argmax()), index)
-    return x.T
 
 
 def image(model: TrainedModel, path: Path) -> np.ndarray:
@@ -130,16 +100,6 @@ def _rows(file: IO[bytes], length: int) -> Iterator[np.ndarray]:
             raise ValueError(f"it is shorter than the shape {shape} in its header")
         rows = np.frombuffer(content, dtype).reshape(own, order="F" if is_fortran else "C")
         yield rows.astype(dtype.newbyteorder("="), copy=False)
-
-
-def _table_pieces(model: TrainedModel, path: Path) -> Iterator[Piece]:
-    sheet, indices = open_sheet(model, path)
-    others = sorted({i for i, name in enumerate(sheet.names) if name} - set(indices))
-    for piece in sheet.pieces():
-        columns = cells.columns(sheet, piece, indices)
-        if len(columns[0]):
-            names = {sheet.names[index]: cells.texts(columns[index]) for index in others}
-            yield Piece(values(sheet, piece, columns, indices), names)
 
 
 def _image_pieces(model: TrainedModel, path: Path) -> Iterator[Piece]:

@@ -1,6 +1,5 @@
-"""Predicting, imputing and sampling, for each kind of file."""
+"""The predict, impute and sample commands, in chunks."""
 
-import codecs
 import itertools
 import math
 import zipfile
@@ -10,14 +9,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mmgen.data import cells, delimited, images
-from mmgen.data.delimited import as_text
+from mmgen.data.readers import images
+from mmgen.data.tables import delimited
+from mmgen.data.tables.delimited import as_text
 from mmgen.errors import UserError
-from mmgen.files import reading, writing
-from mmgen.files.reading import ARRAYS
-from mmgen.report import pictures
+from mmgen.inference import pictures, reading, table_files, writing
+from mmgen.inference.reading import ARRAYS
+from mmgen.inference.trained import TrainedModel
 from mmgen.store.files import replacing
-from mmgen.trained import TrainedModel
 
 _MAX_PICTURED = 4096
 
@@ -51,7 +50,7 @@ def impute(model: TrainedModel, source: Path, target: Path, seed: int) -> int:
     suffix = _kind(source, (*delimited.SUFFIXES, *ARRAYS, *images.SUFFIXES))
     if suffix in delimited.SUFFIXES:
         _kind(target, delimited.SUFFIXES)
-        return _impute_table(model, source, target, seed)
+        return table_files.impute(model, source, target, seed)
     if suffix in images.SUFFIXES:
         _kind(target, (".png",))
         return _impute_image(model, source, target, seed)
@@ -94,27 +93,6 @@ def sample(model: TrainedModel, target: Path, n: int, seed: int) -> None:
             )
             for x in pieces:
                 table.writerows([f"{value:.7g}" for value in row] for row in x.reshape(len(x), -1))
-
-
-def _impute_table(model: TrainedModel, source: Path, target: Path, seed: int) -> int:
-    """A row with no gap is copied as it stands. In the others, every other cell keeps its text."""
-    (sheet, indices), count = reading.open_sheet(model, source), 0
-    with source.open("rb") as stored:
-        has_mark = stored.read(3) == codecs.BOM_UTF8
-    with writing.text(target, "utf-8-sig" if has_mark else "utf-8") as file:
-        for piece in sheet.pieces():
-            rows = sheet.examples(piece)
-            x = reading.values(sheet, piece, cells.columns(sheet, piece, indices), indices)
-            filled = model.impute(x, seed=seed)
-            changes: dict[int, dict[int, str]] = {}
-            for row, column in zip(*np.nonzero(np.isnan(x)), strict=True):
-                own = changes.setdefault(rows[row].line, {})
-                own[indices[column]] = sheet.written(filled[row, column])
-                count += 1
-            file.writelines(
-                sheet.rewritten(row, changes.get(row.line, {})) for row in sheet.rows(piece)
-            )
-    return count
 
 
 def _impute_image(model: TrainedModel, source: Path, target: Path, seed: int) -> int:

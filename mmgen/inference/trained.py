@@ -11,10 +11,11 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped
 from numpy.typing import ArrayLike
 
-from mmgen.data import inputs
 from mmgen.data.dataset import ClassName
 from mmgen.data.preprocessing import ContrastNormalized
+from mmgen.data.tables import frames
 from mmgen.errors import UserError
+from mmgen.inference import inputs
 from mmgen.models.autoencoder import Autoencoder
 from mmgen.protocol import Keys, Params
 from mmgen.store.description import Description
@@ -66,7 +67,7 @@ class TrainedModel:
         return self._run("features", self._readable(x))
 
     def reconstruct(self, x: ArrayLike) -> Examples:
-        x = inputs.as_array(x, self.columns)
+        x = frames.as_array(x, self.columns)
         return self._run("reconstruct", self._readable(x)).reshape(x.shape)
 
     def decode(self, code: ArrayLike) -> Examples:
@@ -77,7 +78,7 @@ class TrainedModel:
 
     def preprocess(self, x: ArrayLike) -> Examples:
         """The values that the networks see."""
-        x = inputs.as_array(x, self.columns)
+        x = frames.as_array(x, self.columns)
         return self._run("preprocess", self._checked(x)).reshape(x.shape)
 
     def sample(self, n: int, seed: int = 0) -> Examples:
@@ -105,14 +106,14 @@ class TrainedModel:
         """
         if method not in ("fit", "chain"):
             raise UserError(f'method must be "fit" or "chain", not {method!r}.')
-        given = inputs.as_array(x, self.columns)
+        given = frames.as_array(x, self.columns)
         examples = inputs.shaped(given, self.description.example_shape)
         inputs.check_units(examples, self.description.preprocessing, is_normalized=True)
         filled = np.array(examples, np.result_type(given, np.float32))
         is_missing = np.isnan(filled)
         if (rows := is_missing.any(tuple(range(1, filled.ndim)))).any():
             filled[is_missing] = self._run("impute", examples[rows], seed, method)[is_missing[rows]]
-        return inputs.like(x, filled.reshape(given.shape), self.columns)
+        return frames.like(x, filled.reshape(given.shape), self.columns)
 
     def can(self, method: str) -> bool:
         """Whether this kind of model has a method. A CNN, for one, cannot sample."""
@@ -143,7 +144,7 @@ class TrainedModel:
         return _compiled(self.description, method, option)(self._placed, seed, rows)[: len(x)]
 
     def _checked(self, x: ArrayLike) -> np.ndarray:
-        x = inputs.shaped(inputs.as_array(x, self.columns), self.description.example_shape)
+        x = inputs.shaped(frames.as_array(x, self.columns), self.description.example_shape)
         inputs.check_units(x, self.description.preprocessing)
         return x
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from mmgen.nets import winograd
+from mmgen.nets.cpu import winograd
 from mmgen.nets.precision import operand_type
 
 Padding = Literal["valid", "same", "full"]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from mmgen.data.delimited import Piece, Sheet
+from mmgen.data.tables.delimited import Piece, Sheet
 from mmgen.errors import UserError
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "?"})

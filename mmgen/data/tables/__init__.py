@@ -1,0 +1,1 @@
+"""Tables: how their files are laid out, and what their columns hold."""

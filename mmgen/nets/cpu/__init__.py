@@ -1,0 +1,1 @@
+"""Layers that are tuned for a CPU. Accelerators get XLA's own."""

@@ -1,1 +1,0 @@
-"""Experiments that train nothing: imputation by finished runs, and MaxEnt imaging."""
