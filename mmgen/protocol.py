@@ -3,11 +3,20 @@
 from typing import Any, NamedTuple, Protocol
 
 import jax
-from jaxtyping import Array, Float, Int, Key
+from jaxtyping import Array, Bool, Float, Int, Key
 
 Params = dict[str, Any]
-Metrics = dict[str, Float[Array, " batch"]]
 Keys = Key[Array, " batch"]
+
+
+class Masked(NamedTuple):
+    """A metric that only some examples have. Its mean covers those for which `where` is true."""
+
+    values: Float[Array, " batch"]
+    where: Bool[Array, " batch"]
+
+
+Metrics = dict[str, Any]  # Each is an array with a value for each example, or a `Masked`.
 
 
 class Batch(NamedTuple):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,10 +13,11 @@ from mmgen.errors import UserError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """The caller holds the lock that guards `path`."""
-    partial = path.with_name(f".{path.name}.partial")
+    """A file that takes the place of `path` once it is whole. Of several writers, the last wins."""
+    path = path.resolve()  # Writes through a symbolic link, and leaves the link.
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("wb") as file:
+        with partial.open("xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -11,11 +11,13 @@ from jaxtyping import Array, Float, Int, Key, Shaped
 
 from mmgen.nets.augmentation import distorted
 from mmgen.nets.precision import products_in
-from mmgen.protocol import Batch, Params, example_keys, split_keys
+from mmgen.protocol import Batch, Masked, Params, example_keys, split_keys
 from mmgen.training.devices import sum_over_team
 from mmgen.training.stage import Stage
 
 PADDING = -1
+
+_COUNT = "/examples"
 
 Preprocess = Callable[[Shaped[Array, "batch *shape"]], Float[Array, "batch *shape"]]
 Examples = tuple[Shaped[Array, "examples *shape"], Int[Array, " examples"]]
@@ -111,8 +113,13 @@ class Step(NamedTuple):
         batch = Batch(x, y[indices], weights)
         with products_in(self.stage.precision):
             loss, metrics = self.stage.model.loss(params, batch, keys, hyper)
-        sums = {name: jnp.sum(weights * value) for name, value in {"loss": loss, **metrics}.items()}
-        return sums["loss"], sums | {"examples": weights.sum()}
+        sums = {"examples": weights.sum()}
+        for name, value in {"loss": loss, **metrics}.items():
+            if isinstance(value, Masked):
+                sums[name + _COUNT] = jnp.sum(weights * value.where)
+                value = jnp.where(value.where, value.values, 0)
+            sums[name] = jnp.sum(weights * value)
+        return sums["loss"], sums
 
     def _keys(self, settings: Any) -> Key[Array, "2"]:
         """One key for the initial weights and one for the steps."""
@@ -120,3 +127,13 @@ class Step(NamedTuple):
 
     def _optimizer(self, settings: Any) -> optax.GradientTransformation:
         return self.stage.optimizer(settings, self.stage.steps(self.num_examples))
+
+
+def means(sums: dict[str, Any]) -> dict[str, float]:
+    """The metrics that `State.sums` adds up, less any that no example had."""
+    counts = {name: sums.get(name + _COUNT, sums["examples"]) for name in sums}
+    return {
+        name: float(sums[name] / count)
+        for name, count in counts.items()
+        if count and name != "examples" and not name.endswith(_COUNT)
+    }

@@ -18,7 +18,7 @@ from mmgen.training import devices
 from mmgen.training.feed import Feed
 from mmgen.training.hosts import ALONE, Hosts
 from mmgen.training.stage import Stage
-from mmgen.training.step import Examples, Preprocess, State, Step
+from mmgen.training.step import Examples, Preprocess, State, Step, means
 
 _MAX_REPORTS = 100
 _CALL_SECONDS = 1.0
@@ -111,7 +111,7 @@ class Trainer:
             count, metrics = following, None
             if step % self._period == 0 or step == self.steps:
                 sums = jax.device_get(state.sums)
-                metrics = [_means(each) for each in devices.unstack(sums)]
+                metrics = [means(each) for each in devices.unstack(sums)]
                 zeros = jax.tree.map(np.zeros_like, sums)
                 state = state._replace(sums=devices.place(self._mesh, devices.EVERYWHERE, zeros))
             try:
@@ -161,7 +161,3 @@ def _take_steps(
         return state, jnp.stack([jnp.isfinite(a).all() for a in jax.tree.leaves(state)]).all()
 
     return devices.over_members(member)(state, settings, indices)
-
-
-def _means(sums: dict[str, Any]) -> dict[str, float]:
-    return {name: float(sums[name] / sums["examples"]) for name in sums if name != "examples"}

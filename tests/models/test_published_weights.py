@@ -3,8 +3,8 @@
 import jax
 import numpy as np
 import pytest
-from mmgen.studies.imputation import missing
 
+from experiments.mnist_imputation import missing
 from mmgen.algorithms.pegasos import pegasos
 from mmgen.data.preprocessing import Pixels
 from mmgen.data.sources import load_dataset
