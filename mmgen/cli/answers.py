@@ -99,7 +99,7 @@ def _target(output: str, run: Path, *sources: Path) -> Path:
         data = Path(folder.read_config().get("selection", {}).get("dataset", ""))
         used = [*sources, data, *folder.path.rglob("*"), *run.glob("results.*")]
         if data.is_absolute() and data.is_dir() and target.suffix.lower() in images.SUFFIXES:
-            used += images.find(data)
+            used += images.files_below(data)
         if any(path.exists() and target.samefile(path) for path in used):
             raise UserError(f"--output={output} would overwrite an input. Name another file.")
         if not target.is_file():

@@ -7,14 +7,27 @@ from pathlib import Path
 import numpy as np
 
 from mmgen.data.dataset import Source, Split
+from mmgen.data.values import check_finite, check_markers, native
 from mmgen.errors import UserError
 
 _FEW_CLASSES = 100
 
 
 def source_from_arrays(origin: Path, *arrays: np.ndarray) -> Source:
-    """From x and y for training, then optionally x and y for testing. Labels are whole or text."""
-    inputs = [_inputs(origin, x) for x in arrays[::2]]
+    """Checks examples and labels, and numbers the classes in sorted order.
+
+    Args:
+        origin: The file or folder, for messages.
+        *arrays: x and y for training, then optionally x and y for testing. Labels are whole
+            numbers or text.
+
+    Returns:
+        The examples in a type that JAX takes, with the index of each one's class.
+    """
+    names = ("the examples", "the test examples")
+    inputs = [
+        _inputs(f"{name} in {origin}", x) for name, x in zip(names, arrays[::2], strict=False)
+    ]
     labels = [_labels(origin, y, len(x)) for x, y in zip(inputs, arrays[1::2], strict=True)]
     if len({x.shape[1:] for x in inputs}) > 1:
         shapes = " and ".join(str(x.shape[1:]) for x in inputs)
@@ -37,9 +50,17 @@ def source_from_arrays(origin: Path, *arrays: np.ndarray) -> Source:
 def source_from_parts(
     origin: Path, x: np.ndarray, y: np.ndarray, validation: int, test: int
 ) -> Source:
-    """From the examples for training, validation and testing in turn, and the last two counts.
+    """As `source_from_arrays`, for splits that follow each other in one array.
 
-    With none for testing, those for validation stand in.
+    Args:
+        origin: The file or folder, for messages.
+        x: The examples for training, then those for validation, then those for testing.
+        y: Their labels.
+        validation: How many are for validation.
+        test: How many are for testing. With none, those for validation stand in.
+
+    Returns:
+        The data set.
     """
     validation, end = (validation, len(y) - test) if test else (0, len(y) - validation)
     source = source_from_arrays(origin, x[:end], y[:end], *[x[end:], y[end:]] * (end < len(y)))
@@ -47,7 +68,15 @@ def source_from_parts(
 
 
 def from_text(origin: Path, labels: np.ndarray) -> np.ndarray:
-    """Whole numbers if every label is one, and otherwise the text."""
+    """Reads labels that a file or a folder's name spells out.
+
+    Args:
+        origin: The file or folder, for messages.
+        labels: Text.
+
+    Returns:
+        Whole numbers if every label plainly is one, and otherwise the text.
+    """
     names, indices = np.unique(labels, return_inverse=True)
     spellings: dict[str, str] = {}
     for name in names.tolist():
@@ -55,24 +84,31 @@ def from_text(origin: Path, labels: np.ndarray) -> np.ndarray:
         if (other := spellings.setdefault(plain, name)) != name and len(plain) > 1:
             raise UserError(f"{origin} has the labels {other!r} and {name!r}. Spell them alike.")
     whole = [re.fullmatch(r"(-?[1-9]\d{0,17}|0)([.,]0+)?", name) for name in names.tolist()]
-    return np.array([int(match[1]) for match in whole if match])[indices] if all(whole) else labels
+    numbers = [int(match[1]) for match in whole if match]
+    # "1,000" may be a thousand. It is 1 only if all labels have three decimals, and either
+    # their mark is a point or one of them is 0.
+    tails = {match[2] for match in whole if match}
+    is_unclear = tails & {".000", ",000"} and not (
+        tails == {".000"} or (tails == {",000"} and 0 in numbers)
+    )
+    return np.array(numbers)[indices] if all(whole) and not is_unclear else labels
 
 
-def _inputs(origin: Path, x: np.ndarray) -> np.ndarray:
+def _inputs(name: str, x: np.ndarray) -> np.ndarray:
     if x.dtype.kind not in "buif" or not 2 <= x.ndim <= 4 or not x.size:
         raise UserError(
-            f"The examples in {origin} are {x.dtype} of shape {x.shape}. They must be numbers, as "
+            f"Cannot use {name}, which are {x.dtype} of shape {x.shape}. They must be numbers, as "
             "[examples, values] or [examples, height, width] with or without channels last."
         )
     if x.ndim == 4 and x.shape[1] in (1, 3) and x.shape[-1] > 4:
         raise UserError(
-            f"The examples in {origin} have shape {x.shape}, which looks like channels first. "
+            f"The shape of {name} is {x.shape}, which looks like channels first. "
             "Put the channels last, with x.transpose(0, 2, 3, 1)."
         )
-    if x.dtype.kind == "f" and np.isinf(x).any():
-        raise UserError(f"The examples in {origin} hold infinity. Write NaN for a missing value.")
+    check_finite(x, name)
+    check_markers(x, name)
     # JAX would narrow 64-bit values anyway, and integers by wrapping round.
-    return x.astype(np.float32) if x.dtype.itemsize > 4 else x
+    return x.astype(np.float32) if x.dtype.itemsize > 4 else native(x)
 
 
 def _labels(origin: Path, y: np.ndarray, examples: int) -> np.ndarray:
@@ -82,7 +118,10 @@ def _labels(origin: Path, y: np.ndarray, examples: int) -> np.ndarray:
             "Give one label for each example, not one-hot rows."
         )
     if y.dtype.kind in "SU":
-        return y.ravel() if y.dtype.kind == "U" else np.strings.decode(y.ravel(), errors="replace")
-    if y.dtype.kind not in "buif" or not (np.isfinite(y) & (y == np.round(y))).all():
+        try:
+            return native(y.ravel()) if y.dtype.kind == "U" else np.strings.decode(y.ravel())
+        except UnicodeDecodeError as error:
+            raise UserError(f"The labels in {origin} are not UTF-8. Save them as str.") from error
+    if y.dtype.kind not in "buif" or not ((y == np.round(y)) & (abs(y) < np.float64(2**63))).all():
         raise UserError(f"The labels in {origin} must be whole numbers or text.")
     return y.ravel().astype(np.int64)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from PIL import Image
 from mmgen.data.readers import images
 from mmgen.data.tables import delimited
 from mmgen.data.tables.delimited import as_text
+from mmgen.data.values import counting_from
 from mmgen.errors import UserError
 from mmgen.inference import pictures, reading, table_files, writing
 from mmgen.inference.reading import ARRAYS
@@ -22,20 +23,31 @@ _MAX_PICTURED = 4096
 
 
 def predict(model: TrainedModel, source: Path, target: Path | None) -> int:
-    """A table gets the source's other columns, then prediction and scores. Returns its length."""
+    """Classifies every example in a file or folder.
+
+    Args:
+        model: The classifier.
+        source: A table, an array file, an image or a folder of images.
+        target: An array file for the labels; or a table, which gets the source's other columns,
+            the prediction and the scores. None prints that table.
+
+    Returns:
+        The number of examples.
+    """
     kind = _kind(target, (*delimited.SUFFIXES, *ARRAYS)) if target else ".csv"
     pieces = reading.pieces(model, source)
     if (first := next(pieces, None)) is None:
         raise UserError(f"{source} holds no example. Check the path.")
     pieces, count = itertools.chain([first], pieces), 0
     if target and kind in ARRAYS:
-        return writing.array(target, "y.npy", (model.predict(piece.x) for piece in pieces))
+        return writing.array(target, "y.npy", _each(model.predict, (piece.x for piece in pieces)))
     labels = [as_text(name) for name in model.classes]
     with writing.table(target) as table:
         scores = (f"score_{name}" for name in model.classes)
         table.writerow(map(as_text, [*first.names, "prediction", *scores]))
         for piece in pieces:
-            scored = model.scores(piece.x)
+            with counting_from(count):
+                scored = model.scores(piece.x)
             names = (map(as_text, column) for column in piece.names.values())
             predicted = (labels[index] for index in scored.argmax(-1))
             table.writerows(
@@ -46,7 +58,17 @@ def predict(model: TrainedModel, source: Path, target: Path | None) -> int:
 
 
 def impute(model: TrainedModel, source: Path, target: Path, seed: int) -> int:
-    """Returns how many values it filled."""
+    """Fills a table's empty cells, an array's NaNs or an image's transparent pixels.
+
+    Args:
+        model: The generative model.
+        source: The file with gaps.
+        target: A file of the same kind; for an image, a .png.
+        seed: Seeds the draws.
+
+    Returns:
+        How many values it filled.
+    """
     suffix = _kind(source, (*delimited.SUFFIXES, *ARRAYS, *images.SUFFIXES))
     if suffix in delimited.SUFFIXES:
         _kind(target, delimited.SUFFIXES)
@@ -57,20 +79,28 @@ def impute(model: TrainedModel, source: Path, target: Path, seed: int) -> int:
     _kind(target, ARRAYS)
     counts = []
 
-    def filled() -> Iterator[np.ndarray]:
-        for x in reading.array_pieces(source, reading.piece_length(model)):
-            counts.append(int(np.isnan(x).sum()))
-            yield model.impute(x, seed=seed)
+    def fill(x: np.ndarray) -> np.ndarray:
+        counts.append(int(np.isnan(x).sum()))
+        return model.impute(x, seed=seed)
 
-    if zipfile.is_zipfile(source):
+    filled = _each(fill, reading.array_pieces(source, reading.piece_length(model)))
+    if reading.is_archive(source):
         with zipfile.ZipFile(source) as archive:
-            writing.array(target, reading.entry(source, archive), filled(), beside=archive)
+            writing.array(target, reading.entry(source, archive), filled, beside=archive)
     else:
-        writing.array(target, "x.npy", filled())
+        writing.array(target, "x.npy", filled)
     return sum(counts)
 
 
 def sample(model: TrainedModel, target: Path, n: int, seed: int) -> None:
+    """Writes new examples.
+
+    Args:
+        model: The generative model.
+        target: A table, an array file, or a .png that shows them side by side.
+        n: How many.
+        seed: Seeds the draws.
+    """
     shape, length = model.description.example_shape, reading.piece_length(model)
     kind = _kind(target, (*delimited.SUFFIXES, *ARRAYS, *[".png"] * (len(shape) > 1)))
     seeds = itertools.chain([seed], np.random.default_rng(seed).integers(2**31, size=n // length))
@@ -95,12 +125,24 @@ def sample(model: TrainedModel, target: Path, n: int, seed: int) -> None:
                 table.writerows([f"{value:.7g}" for value in row] for row in x.reshape(len(x), -1))
 
 
+def _each(
+    answer: Callable[[np.ndarray], np.ndarray], pieces: Iterable[np.ndarray]
+) -> Iterator[np.ndarray]:
+    """Answers the pieces of a file in turn. A message about a cell gives its row in the file."""
+    count = 0
+    for x in pieces:
+        with counting_from(count):
+            answers = answer(x)
+        yield answers
+        count += len(x)
+
+
 def _impute_image(model: TrainedModel, source: Path, target: Path, seed: int) -> int:
     """Gaps are imputed at the model's size, and the other pixels are kept at the image's own."""
     pixels, is_gap = images.read(source), images.transparent(source)
     if pixels.dtype.kind == "f":
         raise UserError(f"{source} holds fractions, which a .png cannot. Use a .npy with NaNs.")
-    x = reading.image(model, source)
+    x = reading.image(model, source).astype(np.float32)
     size, own_size = x.shape[1::-1], is_gap.shape[::-1]
     if abs(size[0] / size[1] * own_size[1] - own_size[0]) > max(own_size) / min(size):
         raise UserError(
@@ -108,13 +150,13 @@ def _impute_image(model: TrainedModel, source: Path, target: Path, seed: int) ->
         )
     mask = Image.fromarray(is_gap.astype(np.float32)).resize(size, Image.Resampling.BILINEAR)
     x[np.asarray(mask) > 0] = np.nan
-    guess = pictures.brightness(model, model.impute(x[None], seed=seed))[0]
+    # Undoing `from_image` puts the guess in the units of the pixels around it.
+    top = np.iinfo(pixels.dtype).max
+    black, white = model.description.preprocessing.from_image(np.array([0, top], pixels.dtype))
+    guess = (model.impute(x[None], seed=seed)[0] - black) / (white - black)
     planes = [Image.fromarray(plane).resize(own_size) for plane in np.moveaxis(guess, -1, 0)]
-    guess = (
-        (np.iinfo(pixels.dtype).max * np.stack([np.asarray(p) for p in planes], -1).clip(0, 1))
-        .round()
-        .astype(pixels.dtype)
-    )
+    guess = np.stack([np.asarray(plane) for plane in planes], -1).clip(0, 1)
+    guess = (top * guess).round().astype(pixels.dtype)
     with replacing(target) as file:
         Image.fromarray(np.where(is_gap[..., None], guess, pixels).squeeze()).save(file, "PNG")
     return int(is_gap.sum())

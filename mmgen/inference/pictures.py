@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image, ImageDraw
 
-from mmgen.data.preprocessing import ContrastNormalized, Standardized
+from mmgen.inference.inputs import with_channels
 from mmgen.inference.trained import TrainedModel
 
 _CAPTION_PIXELS = 24
@@ -14,19 +14,13 @@ _CAPTION_PIXELS = 24
 
 def brightness(model: TrainedModel, images: np.ndarray) -> Float[np.ndarray, "n *shape"]:
     """Images as the model returns them, scaled so that black is 0 and white is 1."""
-    preprocessing = model.description.preprocessing
-    if isinstance(preprocessing, ContrastNormalized):
-        return images / 4 + 0.5
-    if isinstance(preprocessing, Standardized):
-        black, white = min(preprocessing.low), max(preprocessing.high)
-        return (images - black) / (white - black or 1)
-    return images / preprocessing.white
+    shaped = images.reshape(len(images), *with_channels(model.description.example_shape))
+    return model.description.preprocessing.brightness(shaped).reshape(images.shape)
 
 
 def as_returned(model: TrainedModel, images: np.ndarray) -> np.ndarray:
-    """Stored images in the space of the model's own."""
-    is_normalized = isinstance(model.description.preprocessing, ContrastNormalized)
-    return model.preprocess(images) if is_normalized else images
+    """Stored images in the units of those that the model returns, so that the two compare."""
+    return images if model.description.preprocessing.is_invertible else model.preprocess(images)
 
 
 def grid(

@@ -13,6 +13,7 @@ import numpy as np
 from mmgen.data.dataset import LIMIT, MAX_BYTES
 from mmgen.data.readers import images
 from mmgen.data.tables import delimited
+from mmgen.data.values import native
 from mmgen.errors import UserError
 from mmgen.inference import table_files
 from mmgen.inference.inputs import with_channels
@@ -31,10 +32,12 @@ class Piece(NamedTuple):
 
 
 def piece_length(model: TrainedModel) -> int:
+    """Returns how many of the model's examples to read at a time."""
     return min(max(_PIECE_VALUES // math.prod(model.description.example_shape), 2), 2**16)
 
 
 def pieces(model: TrainedModel, path: Path) -> Iterator[Piece]:
+    """Yields the examples in a table, an array file, an image or a folder of images."""
     suffix = path.suffix.lower()
     if path.is_dir() or suffix in images.SUFFIXES:
         return _image_pieces(model, path)
@@ -46,25 +49,28 @@ def pieces(model: TrainedModel, path: Path) -> Iterator[Piece]:
 
 
 def image(model: TrainedModel, path: Path) -> np.ndarray:
-    """At the model's size, in its colours and at its depth."""
+    """Returns an image file at the model's size, in its colours and in its units."""
     shape = with_channels(model.description.example_shape)
     if len(shape) != 3 or shape[2] not in (1, 3):
         raise UserError(f"This model takes rows of shape {shape}, and {path} is an image.")
     pixels = images.read(path, (shape[1], shape[0]), is_grey=shape[2] == 1)
-    white = getattr(model.description.preprocessing, "white", None)
-    if white and pixels.dtype.kind == "u":
-        pixels = pixels * (white / np.iinfo(pixels.dtype).max)
-    return np.broadcast_to(pixels, shape).astype(np.float32)
+    return np.broadcast_to(model.description.preprocessing.from_image(pixels), shape)
+
+
+def is_archive(path: Path) -> bool:
+    """Whether a file starts as an .npz does. `zipfile.is_zipfile` can be fooled by a .npy's end."""
+    with path.open("rb") as file:
+        return file.read(2) == b"PK"
 
 
 def array_pieces(path: Path, length: int) -> Iterator[np.ndarray]:
+    """Yields the examples in a .npy or .npz file, `length` at a time."""
     try:
         with ExitStack() as stack:
             file: IO[bytes] = stack.enter_context(path.open("rb"))
-            if zipfile.is_zipfile(file):
+            if is_archive(path):
                 archive = stack.enter_context(zipfile.ZipFile(file))
                 file = stack.enter_context(archive.open(entry(path, archive)))
-            file.seek(0)
             yield from _rows(file, length)
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         if isinstance(error, UserError):
@@ -99,7 +105,7 @@ def _rows(file: IO[bytes], length: int) -> Iterator[np.ndarray]:
         if len(content) < size:
             raise ValueError(f"it is shorter than the shape {shape} in its header")
         rows = np.frombuffer(content, dtype).reshape(own, order="F" if is_fortran else "C")
-        yield rows.astype(dtype.newbyteorder("="), copy=False)
+        yield native(rows)
 
 
 def _image_pieces(model: TrainedModel, path: Path) -> Iterator[Piece]:

@@ -12,7 +12,6 @@ from jaxtyping import Array, Float, Shaped
 from numpy.typing import ArrayLike
 
 from mmgen.data.dataset import ClassName
-from mmgen.data.preprocessing import ContrastNormalized
 from mmgen.data.tables import frames
 from mmgen.errors import UserError
 from mmgen.inference import inputs
@@ -27,7 +26,14 @@ Examples = Float[np.ndarray, "examples *shape"]
 
 
 def load(run_dir: str | PathLike[str]) -> "TrainedModel":
-    """Opens a finished run's folder, or a workdir that holds a single run."""
+    """Opens a trained model.
+
+    Args:
+        run_dir: A finished run's folder, or a workdir that holds a single run.
+
+    Returns:
+        The model, which takes and returns NumPy arrays in the training data's units.
+    """
     return TrainedModel(*RunFolder.find(Path(run_dir)).read_model())
 
 
@@ -38,6 +44,9 @@ class TrainedModel:
     Examples may have the shape that they had in training, with or without a grey image's channel
     axis, or be flat. A DataFrame's columns are matched to `columns` by name. Contrast normalisation
     cannot be undone, so a model that uses it returns images in the space of `preprocess`.
+
+    No answer is ever NaN. Examples in other units than the training data's, or with a value that
+    the model cannot answer for, raise a `UserError`.
 
     Attributes:
         description: Its `model` holds the pure functions of `params`, for use in other JAX code.
@@ -57,46 +66,58 @@ class TrainedModel:
         return self.description.columns
 
     def predict(self, x: ArrayLike) -> Shaped[np.ndarray, " examples"]:
+        """The label of the class with the highest score."""
         return np.array(self.classes)[self.scores(x).argmax(-1)]
 
     def scores(self, x: ArrayLike) -> Float[np.ndarray, "examples classes"]:
-        return self._run("scores", self._readable(x))
+        """The classifier's score for each of `classes`. They are margins, not probabilities."""
+        return self._answer("scores", self._readable(x))
 
     def features(self, x: ArrayLike) -> Float[np.ndarray, "examples features"]:
         """What the classifier reads: hidden activations, or an auto-encoder's code."""
-        return self._run("features", self._readable(x))
+        return self._answer("features", self._readable(x))
 
     def reconstruct(self, x: ArrayLike) -> Examples:
-        x = frames.as_array(x, self.columns)
-        return self._run("reconstruct", self._readable(x)).reshape(x.shape)
+        """Each example after encoding and decoding it, in the shape that it was given in."""
+        x = inputs.as_array(x, self.columns)
+        return self._answer("reconstruct", self._readable(x)).reshape(x.shape)
 
     def decode(self, code: ArrayLike) -> Examples:
         """The examples that an auto-encoder's `features`, or a VAE's latents, stand for."""
         self._require("generate")
         code = inputs.shaped(np.asarray(code), (self.description.model.latents,))
-        return self._run("generate", code).reshape(len(code), *self.description.example_shape)
+        examples = self._run("generate", code)
+        inputs.check_answers(code, np.isfinite(examples))
+        return examples.reshape(len(code), *self.description.example_shape)
 
     def preprocess(self, x: ArrayLike) -> Examples:
         """The values that the networks see."""
-        x = frames.as_array(x, self.columns)
+        x = inputs.as_array(x, self.columns)
         return self._run("preprocess", self._checked(x)).reshape(x.shape)
 
     def sample(self, n: int, seed: int = 0) -> Examples:
         """The means of p(x|z) for `n` draws from the prior, or from an auto-encoder's codes."""
         if n < 0:
             raise UserError(f"The number of samples cannot be {n}.")
-        return self._run("sample", np.zeros(n), seed).reshape(n, *self.description.example_shape)
+        samples = self._run("sample", np.zeros(n), seed)
+        if not np.isfinite(samples).all():
+            raise UserError("This model's samples are not finite. Train it again.")
+        return samples.reshape(n, *self.description.example_shape)
 
     def log_likelihood(
         self, x: ArrayLike, *, num_samples: int = 100, seed: int = 0
     ) -> Float[np.ndarray, " examples"]:
         """An estimate of log p(`preprocess(x)`): importance-sampled, or a PBN's own density.
 
-        A VAE leaves missing values out. A PBN cannot, and takes them as it would impute them.
+        A VAE leaves missing values out. A PBN cannot, and takes them as it would impute them. It
+        gives -∞ to an example on which its solve fails.
         """
         self._require("log_likelihood")
         x = self._readable(x) if self._is_autoencoder else self._checked(x)
-        return self._run("log_likelihood", x, seed, num_samples)
+        estimates = self._run("log_likelihood", x, seed, num_samples)
+        with inputs.naming_cells(self.description):
+            inputs.check_answers(x, estimates < np.inf)
+        return estimates
 
     def impute(self, x: Any, *, method: Literal["fit", "chain"] = "fit", seed: int = 0) -> Any:
         """Fills NaNs, and leaves every other value as it was. A DataFrame comes back as one.
@@ -106,13 +127,14 @@ class TrainedModel:
         """
         if method not in ("fit", "chain"):
             raise UserError(f'method must be "fit" or "chain", not {method!r}.')
-        given = frames.as_array(x, self.columns)
-        examples = inputs.shaped(given, self.description.example_shape)
-        inputs.check_units(examples, self.description.preprocessing, is_normalized=True)
+        given = inputs.as_array(x, self.columns)
+        examples = inputs.checked(given, self.description, inverted=True)
         filled = np.array(examples, np.result_type(given, np.float32))
         is_missing = np.isnan(filled)
         if (rows := is_missing.any(tuple(range(1, filled.ndim)))).any():
             filled[is_missing] = self._run("impute", examples[rows], seed, method)[is_missing[rows]]
+            with inputs.naming_cells(self.description):
+                inputs.check_answers(examples, np.isfinite(filled))
         return frames.like(x, filled.reshape(given.shape), self.columns)
 
     def can(self, method: str) -> bool:
@@ -143,10 +165,15 @@ class TrainedModel:
         rows = x if len(x) else np.zeros((1, *x.shape[1:]), x.dtype)
         return _compiled(self.description, method, option)(self._placed, seed, rows)[: len(x)]
 
+    def _answer(self, method: str, x: np.ndarray) -> np.ndarray:
+        """As `_run`, but an answer that is not finite raises an error that names the example."""
+        answers = self._run(method, x)
+        with inputs.naming_cells(self.description):
+            inputs.check_answers(x, np.isfinite(answers))
+        return answers
+
     def _checked(self, x: ArrayLike) -> np.ndarray:
-        x = inputs.shaped(frames.as_array(x, self.columns), self.description.example_shape)
-        inputs.check_units(x, self.description.preprocessing)
-        return x
+        return inputs.checked(inputs.as_array(x, self.columns), self.description)
 
     def _readable(self, x: ArrayLike) -> np.ndarray:
         """With any NaNs imputed, unless the encoder was trained to do without those values."""
@@ -162,7 +189,7 @@ def _compiled(description: Description, method: str, option: Any) -> Callable[..
     model, preprocess, own = description.model, description.preprocessing, description.example_shape
 
     def restored(x: Array) -> Array:
-        return preprocess.invert(x.reshape(len(x), *inputs.with_channels(own)))
+        return preprocess.invert(x.reshape(x.shape[0], *inputs.with_channels(own)))
 
     def apply(params: Params, keys: Keys, x: Array) -> Array:
         match method:
@@ -177,7 +204,7 @@ def _compiled(description: Description, method: str, option: Any) -> Callable[..
             case "log_likelihood":
                 return model.log_likelihood(params, preprocess(x), keys, option)
             case "impute":
-                x = x if isinstance(preprocess, ContrastNormalized) else preprocess(x)
+                x = preprocess(x) if preprocess.is_invertible else x
                 return restored(model.impute(params, x, keys, option))
         return getattr(model, method)(params, preprocess(x))
 

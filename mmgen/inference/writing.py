@@ -18,7 +18,7 @@ from mmgen.store.files import replacing
 
 @contextmanager
 def text(target: Path | None, encoding: str = "utf-8") -> Iterator[TextIO]:
-    """With no target, standard output."""
+    """Yields a text file that replaces `target` at the end, or with no target, standard output."""
     if target is None:
         yield sys.stdout
         return
@@ -30,6 +30,7 @@ def text(target: Path | None, encoding: str = "utf-8") -> Iterator[TextIO]:
 
 @contextmanager
 def table(target: Path | None) -> Iterator[Any]:
+    """As `text`, but yields a CSV writer, which separates by tabs in a .tsv."""
     with text(target) as file:
         is_tabbed = target and target.suffix.lower() == ".tsv"
         yield csv.writer(file, delimiter="\t" if is_tabbed else ",", lineterminator="\n")

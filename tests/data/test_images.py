@@ -1,6 +1,7 @@
 import struct
 import zlib
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -17,6 +18,7 @@ def save(path, value, size=(6, 4), mode="L", **options):
     Image.new(mode, size, value).save(path, **options)
 
 
+@pytest.mark.filterwarnings("ignore:Left out")
 def test_stray_files_mixed_sizes_and_upper_case_names(tmp_path):
     save(tmp_path / "Train/cat/a.PNG", 10)
     save(tmp_path / "Train/cat/more/b.JPG", (20, 20, 20), (60, 90), "RGB")
@@ -61,6 +63,7 @@ def test_an_absurd_header_is_refused_unread(tmp_path, side):
         images.read_folder(tmp_path, 0)
 
 
+@pytest.mark.filterwarnings("ignore:Left out")
 def test_a_broken_image_and_a_flat_folder_are_named(tmp_path):
     save(tmp_path / "loose.png", 0)
     with pytest.raises(UserError, match="no subfolders of images"):
@@ -89,3 +92,26 @@ def test_a_split_that_is_not_used_is_named(tmp_path):
         save(tmp_path / name, 0)
     with pytest.warns(UserWarning, match="Left out holdout"):
         assert len(images.read_folder(tmp_path, 0).train.y) == 1
+
+
+def test_avif_files_and_a_class_in_underscores_load_from_any_path(tmp_path):
+    root = tmp_path / "Project [2026]*"
+    for name in ("__background__/a.png", "cat/b.avif", "cat/c.jp2", "__MACOSX/cat/b.png"):
+        save(root / name, 90)
+    data = images.read_folder(root, 0)
+    assert data.classes == ("__background__", "cat") and data.train.y.tolist() == [0, 1, 1]
+    np.testing.assert_allclose(data.train.x, 90, atol=2)
+
+
+def test_what_is_left_out_is_counted_and_named(tmp_path):
+    save(tmp_path / "loose.png", 0)
+    save(tmp_path / "cat/a.tif", 0, save_all=True, append_images=[Image.new("L", (6, 4))])
+    for name in ("b.heic", "c.HEIC", "Thumbs.db", ".DS_Store"):
+        (tmp_path / "cat" / name).touch()
+    with pytest.warns(UserWarning) as caught:
+        images.read_folder(tmp_path, 0)
+    other, loose, stack = (str(warning.message) for warning in caught)
+    assert "Left out 2 of" in other and "b.heic" in other and "2 .heic" in other
+    assert "loose.png" in loose and "first frame" in stack
+    with pytest.warns(UserWarning, match="Left out 2 of"):
+        assert len(images.find(tmp_path)) == 2

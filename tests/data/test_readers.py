@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import scipy.io
 
+from mmgen.data.labels import from_text
 from mmgen.data.readers import idx
 from mmgen.data.sources import load_dataset
 from mmgen.data.splits import Selection
@@ -126,3 +127,64 @@ def test_a_bad_npz_gets_a_message(tmp_path, arrays, message):
 def test_a_misspelt_name_is_no_other_data_set():
     with pytest.raises(UserError, match="mnsit does not exist"):
         load("mnsit")
+
+
+@pytest.mark.parametrize("dtype", [">f4", ">f8", ">u2", ">i4"])
+def test_big_endian_arrays_are_read_as_native_ones(tmp_path, dtype):
+    np.savez(tmp_path / "big.npz", x=IMAGES.astype(dtype), y=LABELS.astype(dtype))
+    np.savez(tmp_path / "own.npz", x=IMAGES.astype(dtype[1:]), y=LABELS)
+    assert load(tmp_path / "big.npz").fingerprint == load(tmp_path / "own.npz").fingerprint
+
+
+@pytest.mark.parametrize("value", [1e30, 9.97e36, 1e300])
+def test_an_absurd_value_is_named_by_its_place_in_the_file(tmp_path, value):
+    x = IMAGES.astype(float)
+    x[4, 2, 1] = value
+    np.savez(tmp_path / "a.npz", x=x, y=LABELS)
+    with pytest.raises(UserError, match=r"Cell \[4, 2, 1\] of the examples in .*a\.npz"):
+        load(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"y": LABELS, "X": IMAGES}, "differ only in case"),
+        ({"y": np.array([b"\xe9", b"\xe8"] * 3)}, "not UTF-8"),
+        ({"y": LABELS * 1e30}, "whole numbers or text"),
+    ],
+)
+def test_arrays_or_labels_that_would_merge_are_refused(tmp_path, arrays, message):
+    np.savez(tmp_path / "a.npz", x=IMAGES, **arrays)
+    with pytest.raises(UserError, match=message):
+        load(tmp_path / "a.npz")
+
+
+def test_an_array_that_is_not_used_is_named(tmp_path):
+    np.savez(tmp_path / "a.npz", x=IMAGES, y=LABELS, test_x=IMAGES)
+    with pytest.warns(UserWarning, match="Left out test_x"):
+        load(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        (["1", "10", "1,000"], ["1", "10", "1,000"]),
+        (["500", "1.000"], ["500", "1.000"]),
+        (["1.0", "1", "2,00"], [1, 1, 2]),
+        (["1.000", "2.000"], [1, 2]),
+    ],
+)
+def test_a_thousand_is_not_the_label_one(tmp_path, labels, expected):
+    assert from_text(tmp_path, np.array(labels)).tolist() == expected
+
+
+def test_idx_and_svhn_files_are_found_below_glob_characters(tmp_path):
+    digits, houses = tmp_path / "Project [2026]", tmp_path / "what? [a-z]*"
+    digits.mkdir()
+    houses.mkdir()
+    for name, array in zip(idx.NAMES, [IMAGES, LABELS] * 2, strict=True):
+        (digits / name).write_bytes(as_idx(array))
+    content = {"X": np.zeros((32, 32, 3, 20), np.uint8), "y": np.arange(20) % 10 + 1}
+    for name in ("train_32x32.mat", "test_32x32.mat"):
+        scipy.io.savemat(houses / name, content)
+    assert (len(load(digits).train.y), len(load(houses).train.y)) == (6, 20)

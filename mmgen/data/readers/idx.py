@@ -37,6 +37,7 @@ def find(folder: Path, name: str) -> Path | None:
 
 
 def read_folder(folder: Path) -> Source:
+    """Returns the data set in a folder that holds the four files of MNIST's layout."""
     paths = [find(folder, name) for name in NAMES]
     if missing := [name for name, path in zip(NAMES, paths, strict=True) if path is None]:
         raise UserError(f"{folder} lacks {', '.join(missing)}. Add them, gzipped or not.")
@@ -44,6 +45,7 @@ def read_folder(folder: Path) -> Source:
 
 
 def read(path: Path) -> np.ndarray:
+    """Returns the array of bytes in one IDX file."""
     try:
         with path.open("rb") as stored:
             # Browsers unzip a download and keep its name, so the content decides.

@@ -18,21 +18,22 @@ from mmgen.data.dataset import LIMIT, MAX_BYTES, Source
 from mmgen.data.labels import from_text, source_from_parts
 from mmgen.errors import UserError
 
-SUFFIXES = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".pgm",
-    ".ppm",
-)
+# Pillow's name for each format that is read. It has more, and some of those run other programs.
+_FORMATS = {
+    "PNG": (".png",),
+    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
+    "BMP": (".bmp",),
+    "GIF": (".gif",),
+    "TIFF": (".tif", ".tiff"),
+    "WEBP": (".webp",),
+    "AVIF": (".avif",),
+    "JPEG2000": (".jp2",),
+    "PPM": (".pbm", ".pgm", ".ppm", ".pnm"),
+}
+SUFFIXES = tuple(suffix for suffixes in _FORMATS.values() for suffix in suffixes)
 
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_SYSTEM_NAMES = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini")
+_NAMED_FILES = 5
 _SPLITS = {"train": 0, "training": 0, "test": 2, "testing": 2}
 _SPLITS |= {"val": 1, "valid": 1, "validation": 1}
 _MAX_PIXELS = 80_000_000
@@ -45,19 +46,35 @@ Size = tuple[int, int]  # Width and height, as in Pillow.
 Pixels = Shaped[np.ndarray, "height width channels"]
 
 
-def find(folder: Path) -> list[Path]:
-    """Every image below a folder, in order, but for hidden ones and macOS's copies."""
+def files_below(folder: Path) -> list[Path]:
+    """Returns every file at any depth, in order, but for hidden ones and those of the system."""
     found = []
     for entry in _entries(folder):
         path = folder / entry.name
         if not entry.is_dir():
-            found += [path] * entry.name.lower().endswith(SUFFIXES)
+            found.append(path)
         elif not folder.resolve().is_relative_to(path.resolve()):
-            found += find(path)
+            found += files_below(path)
     return found
 
 
+def find(folder: Path) -> list[Path]:
+    """Returns every image below a folder, in order. A warning counts and names the other files."""
+    files = files_below(folder)
+    _warn_of_other_files(folder, files)
+    return list(filter(_is_image, files))
+
+
 def read_folder(folder: Path, longest_side: int) -> Source:
+    """Reads a subfolder for each class, optionally below train, validation and test.
+
+    Args:
+        folder: The data set.
+        longest_side: Images are shrunk to this many pixels; 0 is 128.
+
+    Returns:
+        The data set. A warning names whatever was left out.
+    """
     parts = {_SPLITS.get(path.name.lower(), -1): path for path in _subfolders(folder)}
     has_splits = 0 in parts and _subfolders(parts[0])  # Otherwise "train" is a class, as "car" is.
     roots = (
@@ -107,6 +124,9 @@ def read(file: File, size: Size | None = None, is_grey: bool = False) -> Pixels:
     with _opened(file) as stored:
         if size:
             stored.draft(None, (max(size), max(size)))  # A JPEG then decodes at a smaller scale.
+        if stored.format != "MPO" and getattr(stored, "is_animated", False):  # MPO adds a preview.
+            advice = "Save each frame that is an example as a file of its own."
+            warnings.warn(f"Read only the first frame of stacks or films. {advice}", stacklevel=1)
         stored.load()
         if stored.format == "TIFF" or "exif" in stored.info:
             ImageOps.exif_transpose(stored, in_place=True)
@@ -127,16 +147,19 @@ def read(file: File, size: Size | None = None, is_grey: bool = False) -> Pixels:
 
 
 def transparent(file: File) -> Shaped[np.ndarray, "height width"]:
+    """Returns which pixels of the upright image are not wholly opaque."""
     with _opened(file) as image:
         return np.asarray(ImageOps.exif_transpose(image).convert("RGBA").getchannel("A")) < 255
 
 
 def shrunk(size: Size, longest_side: int) -> Size:
+    """Returns `size` in the same proportions, with no side over `longest_side`."""
     width, height = (max(1, round(side * min(1, longest_side / max(size)))) for side in size)
     return width, height
 
 
 def upright_size(file: File) -> Size:
+    """Returns the size of an image once it is turned as its EXIF data says."""
     with _opened(file) as image:
         # Asking a PNG for its EXIF would decode it whole.
         is_turned = image.format != "PNG" and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
@@ -146,7 +169,7 @@ def upright_size(file: File) -> Size:
 @contextmanager
 def _opened(file: File) -> Iterator[Image.Image]:
     try:
-        with Image.open(file, formats=_FORMATS) as image:
+        with Image.open(file, formats=list(_FORMATS)) as image:
             if image.width * image.height > _MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image
@@ -154,12 +177,13 @@ def _opened(file: File) -> Iterator[Image.Image]:
         raise UserError(
             f"{file} claims over 80 megapixels, which is the limit. Shrink it."
         ) from error
-    except (OSError, ValueError, SyntaxError) as error:
+    except (OSError, ValueError, SyntaxError, RuntimeError) as error:  # The last is AVIF's.
         raise UserError(f"Cannot read the image {file}: {error}. Replace or remove it.") from error
 
 
 def _labelled(root: Path) -> list[tuple[str, Path]]:
-    found = {own: find(own) for own in _subfolders(root)}
+    files = {own: files_below(own) for own in _subfolders(root)}
+    found = {own: list(filter(_is_image, paths)) for own, paths in files.items()}
     if not any(found.values()):
         raise UserError(f"{root} has no subfolders of images. Make one for each class.")
     if any("train" in own.name.lower() and _subfolders(own) for own in found):
@@ -169,7 +193,30 @@ def _labelled(root: Path) -> list[tuple[str, Path]]:
         warnings.warn(
             f"Left out {', '.join(empty)} in {root}: it has no {kinds} file.", stacklevel=1
         )
+    _warn_of_other_files(root, [path for paths in files.values() for path in paths])
+    loose = [Path(entry) for entry in _entries(root) if not entry.is_dir()]
+    _warn_left_out(root, list(filter(_is_image, loose)), "They are in no class's subfolder.")
     return [(own.name, path) for own, paths in found.items() for path in paths]
+
+
+def _is_image(path: Path) -> bool:
+    return path.name.lower().endswith(SUFFIXES)
+
+
+def _warn_of_other_files(root: Path, files: Sequence[Path]) -> None:
+    others = [path for path in files if not _is_image(path)]
+    kinds = Counter(path.suffix.lower() or "with no suffix" for path in others)
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(_NAMED_FILES))
+    _warn_left_out(root, others, f"They are in no format that is read ({counts}); PNG is one.")
+
+
+def _warn_left_out(root: Path, paths: Sequence[Path], reason: str) -> None:
+    if paths:
+        names = ", ".join(str(path.relative_to(root)) for path in paths[:_NAMED_FILES])
+        warnings.warn(
+            f"Left out {len(paths):,} of the files in {root}, such as {names}. {reason}",
+            stacklevel=1,
+        )
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -177,12 +224,12 @@ def _subfolders(folder: Path) -> list[Path]:
 
 
 def _entries(folder: Path) -> list[os.DirEntry]:
-    """Without hidden ones, and without runs and workdirs, whose figures are no examples."""
+    """Without hidden and system files, and without runs and workdirs, which hold figures."""
 
     def is_wanted(entry: os.DirEntry) -> bool:
         logs = ("metrics.jsonl", "*/metrics.jsonl") if entry.is_dir() else ()
         is_ours = any(any(Path(entry).glob(pattern)) for pattern in logs)
-        return not is_ours and not entry.name.startswith((".", "__"))
+        return not (is_ours or entry.name.startswith(".") or entry.name.lower() in _SYSTEM_NAMES)
 
     with os.scandir(folder) as entries:
         return sorted(filter(is_wanted, entries), key=lambda entry: entry.name)

@@ -15,11 +15,17 @@ _LAYOUTS = [("x_train", "y_train", "x_test", "y_test"), ("x_train", "y_train"), 
 
 
 def read(path: Path) -> Source:
-    arrays = {name.lower(): array for name, array in read_arrays(path).items()}
+    """Returns the data set in an archive of x and y, or of x_train, y_train, x_test and y_test."""
+    stored = read_arrays(path)
+    arrays = {name.lower(): array for name, array in stored.items()}
+    if len(arrays) < len(stored):
+        raise UserError(
+            f"{path} holds {', '.join(stored)}, some of which differ only in case. Rename them."
+        )
     for layout in _LAYOUTS:
         if set(layout) <= set(arrays) and ("x_test" in layout or "x_test" not in arrays):
-            if unused := [n for n in arrays if n.startswith(("x_", "y_")) and n not in layout]:
-                advice = "--validation_size holds out training examples."
+            if unused := [name for name in stored if name.lower() not in layout]:
+                advice = f"Only {', '.join(layout)} are read; --validation_size holds out examples."
                 warnings.warn(f"Left out {', '.join(unused)} of {path}. {advice}", stacklevel=1)
             return source_from_arrays(path, *(arrays[name] for name in layout))
     raise UserError(

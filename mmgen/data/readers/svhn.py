@@ -13,6 +13,7 @@ TRAIN, TEST, EXTRA = "train_32x32.mat", "test_32x32.mat", "extra_32x32.mat"
 
 
 def find(folder: Path, name: str) -> Path | None:
+    """Returns the file that has an official name in any letter case, or None."""
     return next((path for path in folder.glob("*") if path.name.lower() == name), None)
 
 
