@@ -1,4 +1,4 @@
-"""A convolutional architecture in plain Flax layers, as most JAX code would write it."""
+"""A convolutional network in plain Flax layers, as most JAX code would write it."""
 
 from typing import Any
 
@@ -9,28 +9,46 @@ import optax
 
 from benchmarks.timing import rate
 from mmgen import losses
-from mmgen.nets.architecture import Architecture, Conv, Dense, Grid, Layer
+from mmgen.models.max_margin import MaxMarginVae
 from mmgen.nets.cpu.conv import zeros_per_side
+from mmgen.nets.layers import Conv, Dense, Grid, Layer
+
+
+class Encoder(nn.Module):
+    layers: tuple[Layer, ...]
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        for layer in self.layers:
+            x = nn.Dropout(layer.dropout, deterministic=not train)(nn.relu(_linear(layer, x)))
+        return x
+
+
+class Decoder(nn.Module):
+    layers: tuple[Layer, ...]
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        for layer in self.layers[:-1]:
+            x = nn.relu(_linear(layer, x))
+        return _linear(self.layers[-1], x)
 
 
 class Vae(nn.Module):
-    net: Architecture
+    net: MaxMarginVae
 
     @nn.compact
     def __call__(self, x: jax.Array, y: jax.Array) -> jax.Array:
-        hidden = x
-        for layer in self.net.encoder:
-            hidden = nn.Dropout(layer.dropout)(nn.relu(_linear(layer, hidden)), deterministic=False)
+        hidden = Encoder(self.net.encoder.layers)(x, train=True)
         mean, log_var = jnp.split(nn.Dense(2 * self.net.latents)(hidden), 2, axis=-1)
         z = losses.gaussian_sample(self.make_rng("dropout"), mean, log_var)[0]
-        for layer in self.net.decoder[:-1]:
-            z = nn.relu(_linear(layer, z))
-        fit = losses.bernoulli_log_likelihood(_linear(self.net.decoder[-1], z), x, event_ndims=3)
+        logits = Decoder(self.net.decoder.layers)(z)
+        fit = losses.bernoulli_log_likelihood(logits, x, event_ndims=3)
         hinge = losses.hinge_loss(nn.Dense(10)(hidden), y)
         return jnp.mean(hinge + losses.gaussian_kl(mean, log_var) - fit)
 
 
-def training_rate(net: Architecture, batch_size: int) -> float:
+def training_rate(net: MaxMarginVae, batch_size: int) -> float:
     vae, optimizer, key = Vae(net), optax.adam(1e-4), jax.random.key(0)
     x, y = jax.random.uniform(key, (batch_size, *net.shape)), jnp.zeros(batch_size, int)
     params = jax.jit(vae.init)({"params": key, "dropout": key}, x, y)
@@ -48,7 +66,7 @@ def training_rate(net: Architecture, batch_size: int) -> float:
 def _linear(layer: Layer, x: jax.Array) -> jax.Array:
     match layer:
         case Dense(units):
-            return nn.Dense(units)(x.reshape(len(x), -1))
+            return nn.Dense(units)(x.reshape(x.shape[0], -1))
         case Grid(height, width, channels):
             return nn.Dense(height * width * channels)(x).reshape(-1, height, width, channels)
         case Conv(channels, size, padding, unpool, pool):

@@ -31,7 +31,7 @@ def rows(tasks: tuple[str, ...]) -> Iterator[Row]:
             subprocess.run(
                 [*command, "--epochs=0", "--pretrain_epochs=0"], check=True, capture_output=True
             )
-            net = mmgen.load(folder).description.model.architecture
+            net = mmgen.load(folder).description.model
             for task in tasks:
                 for examples in EXAMPLES.get(task, [IMPUTED[name]]):
                     ours = isolated(_our_rate, folder, task, examples)

@@ -1,4 +1,4 @@
-"""Our architectures in tuned PyTorch: channels-last, transposed convolutions and fused Adam."""
+"""Our networks in tuned PyTorch: channels-last, transposed convolutions and fused Adam."""
 
 import math
 import os
@@ -10,18 +10,21 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.timing import COMPILING, rate
-from mmgen.nets.architecture import Architecture, Conv, Dense, Grid, Layer
+from mmgen.models.max_margin import MaxMarginVae
 from mmgen.nets.cpu.conv import zeros_per_side
+from mmgen.nets.layers import Conv, Dense, Grid, Layer
 
 
 class Vae(nn.Module):
-    def __init__(self, net: Architecture, is_gaussian: bool) -> None:
+    def __init__(self, net: MaxMarginVae, is_gaussian: bool) -> None:
         super().__init__()
         self.net, self.is_gaussian = net, is_gaussian
-        self.encoder = nn.ModuleList(_block(layer, net.activation) for layer in net.encoder)
+        self.encoder = nn.ModuleList(
+            _block(layer, net.encoder.activation) for layer in net.encoder.layers
+        )
         self.posterior, self.classifier = nn.LazyLinear(2 * net.latents), nn.LazyLinear(10)
-        hidden = (_block(layer, net.activation) for layer in net.decoder[:-1])
-        self.decoder = nn.Sequential(*hidden, *_linear(net.decoder[-1]))
+        hidden = (_block(layer, net.encoder.activation) for layer in net.decoder.layers[:-1])
+        self.decoder = nn.Sequential(*hidden, *_linear(net.decoder.layers[-1]))
         self.loss(self.images(2), torch.zeros(2, dtype=torch.long))  # Sizes the lazy layers.
         self.to(memory_format=torch.channels_last)
 
@@ -32,7 +35,7 @@ class Vae(nn.Module):
         if self.training and self.net.input_noise:
             x = x + self.net.input_noise * torch.randn_like(x)
         hidden = [x := block(x) for block in self.encoder]
-        features = torch.hstack([_Flatten()(h) for h in hidden[-self.net.feature_layers :]])
+        features = torch.hstack([_Flatten()(h) for h in hidden[-self.net.encoder.feature_layers :]])
         return features, _Flatten()(x)
 
     def encode(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -68,7 +71,7 @@ class Vae(nn.Module):
 
 
 def training_rate(
-    net: Architecture, is_gaussian: bool, binarize: bool, batch_size: int, precision: str
+    net: MaxMarginVae, is_gaussian: bool, binarize: bool, batch_size: int, precision: str
 ) -> float:
     """The bare step, on one batch that is already preprocessed."""
     vae = _prepared(net, is_gaussian)
@@ -89,7 +92,7 @@ def training_rate(
     return max(_rate(stepping(loss), batch_size, seconds=3) for loss in losses)
 
 
-def inference_rate(net: Architecture, task: str, examples: int) -> float:
+def inference_rate(net: MaxMarginVae, task: str, examples: int) -> float:
     """NumPy in and out, at the best of several batch sizes. `task` is "predict" or "sample"."""
     vae = _prepared(net, is_gaussian=False).eval()
     x = np.random.default_rng(0).integers(0, 256, (examples, *net.shape), np.uint8)
@@ -111,7 +114,7 @@ def inference_rate(net: Architecture, task: str, examples: int) -> float:
         return max(at(size) for size in {min(size, examples) for size in (128, 1000)})
 
 
-def imputation_rate(net: Architecture, method: str, examples: int) -> float:
+def imputation_rate(net: MaxMarginVae, method: str, examples: int) -> float:
     """The same steps as `model.impute`, on one batch."""
     vae = _prepared(net, is_gaussian=False).eval().requires_grad_(False)
     x, seen = vae.images(examples), vae.images(examples) < 0.5
@@ -158,13 +161,13 @@ def pegasos_rate(features: np.ndarray, labels: np.ndarray, steps: int) -> float:
 
 def _use_best_device() -> None:
     torch.set_flush_denormal(True)
-    if torch.cuda.is_available():  # With TF32 products, as JAX has there.
+    if torch.cuda.is_available():  # In full float32, as we are there.
         torch.set_default_device("cuda")
-        torch.set_float32_matmul_precision("high")
+        torch.backends.cudnn.allow_tf32 = False
         torch.backends.cudnn.benchmark = True
 
 
-def _prepared(net: Architecture, is_gaussian: bool) -> Vae:
+def _prepared(net: MaxMarginVae, is_gaussian: bool) -> Vae:
     _use_best_device()
     return Vae(net, is_gaussian)
 

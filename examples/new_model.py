@@ -27,7 +27,7 @@ class Svm:
         return {"kernel": jnp.zeros((x[0].size, self.classes))}
 
     def scores(self, params: Params, x: Array) -> Array:
-        return x.reshape(len(x), -1) @ params["kernel"]
+        return x.reshape(x.shape[0], -1) @ params["kernel"]
 
     def loss(self, params: Params, batch: Batch, keys: Keys, hyper: Array) -> tuple[Array, Metrics]:
         hinge = losses.hinge_loss(self.scores(params, batch.x), batch.y)

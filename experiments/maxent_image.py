@@ -17,7 +17,7 @@ from mmgen.inference import pictures
 from mmgen.report.tables import results_table
 from mmgen.settings import setting
 from mmgen.store import results
-from mmgen.store.folder import RunFolder
+from mmgen.store.folder import RunFolder, make_config
 
 PRIORS = {"real": "Gaussian", "positive_exponential": "exponential", "unit": "uniform"}
 
@@ -62,7 +62,9 @@ def run(settings: ImageSettings) -> str:
         panels.append((f"{prior} prior, MSE {mse:.5f}", picture))
         outcome = {"status": "done", "test_mse": mse}
         with folder.claimed():
-            folder.write_config(None, settings=own, data_fingerprint=fingerprint([image]))
+            folder.write_config(
+                make_config(None, settings=own, data_fingerprint=fingerprint([image]))
+            )
             picture.save(folder.path / "reconstruction.png")
             folder.write_result({"image": settings.image, "prior": prior, **own, **outcome})
         rows.append(folder.result or {})

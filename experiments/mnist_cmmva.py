@@ -27,6 +27,7 @@ EXPERIMENT = Experiment(
     fast=FAST,
     paper=PAPER,
     summaries=(partial(trade_off, "elbo"), partial(side_by_side, "samples", 4)),
+    defaults=defaults.max_margin_unless_pixels,
 )
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from experiments import mnist_mmva
 from mmgen.cli.training import main
+from mmgen.recipes import defaults
 from mmgen.recipes.conditional_va import ConditionalVaSettings
 from mmgen.sweep.experiment import Experiment
 
@@ -18,6 +19,7 @@ EXPERIMENT = Experiment(
         input_noise=0.0,
     ),
     paper=replace(ConditionalVaSettings.like(mnist_mmva.PAPER), C=1.0, learning_rate=3e-4),
+    defaults=defaults.max_margin_unless_pixels,
 )
 
 if __name__ == "__main__":

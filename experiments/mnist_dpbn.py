@@ -6,6 +6,7 @@
 from functools import partial
 
 from mmgen.cli.training import main
+from mmgen.recipes import defaults
 from mmgen.recipes.dpbn import DpbnSettings
 from mmgen.report.comparison import side_by_side, trade_off
 from mmgen.sweep.experiment import Experiment
@@ -17,6 +18,7 @@ EXPERIMENT = Experiment(
     fast=DpbnSettings(classes=DIGITS),
     paper=DpbnSettings(classes=DIGITS, pretrain_epochs=20),
     summaries=(partial(trade_off, "mse"), partial(side_by_side, "reconstructions", 1)),
+    defaults=defaults.dpbn_unless_pixels,
 )
 
 if __name__ == "__main__":

@@ -14,13 +14,14 @@ import numpy as np
 from jaxtyping import Array, Bool
 from PIL import Image
 
+from mmgen import local
 from mmgen.cli.study import main
 from mmgen.data.dataset import fingerprint
 from mmgen.data.sources import DATA_DIR_HELP, load_again
 from mmgen.errors import UserError
 from mmgen.inference import pictures
 from mmgen.inference.trained import TrainedModel, load
-from mmgen.nets.architecture import require_images
+from mmgen.nets.papers import require_images
 from mmgen.protocol import Keys, Params
 from mmgen.report.progress import say
 from mmgen.report.run_figures import mixed
@@ -28,9 +29,7 @@ from mmgen.report.tables import format_metric, markdown_table
 from mmgen.settings import setting
 from mmgen.store import results
 from mmgen.store.files import write_text
-from mmgen.store.folder import Result, RunFolder
-from mmgen.training import devices
-from mmgen.training.evaluation import map_examples
+from mmgen.store.folder import Result, RunFolder, make_config
 
 MASKS = (*(f"drop_{p}" for p in (0.2, 0.4, 0.6, 0.8)), *(f"rect_{side}" for side in (6, 8, 10, 12)))
 
@@ -44,7 +43,7 @@ _PICTURED_EXAMPLES = 10
 class ImputationSettings:
     workdir: str = setting("runs/mnist_imputation", "Where the results go.")
     data_dir: str = setting("", DATA_DIR_HELP)
-    runs: tuple[str, ...] = setting((), "Run folders, or workdirs that hold them.")
+    runs: tuple[str, ...] = setting((), "Run folders, or workdirs that hold them.", is_path=True)
     dataset: str = setting("", "Where the runs' data is, if it has moved since they were trained.")
     test_size: int = setting(1000, "How many test images are damaged.", bounds=(1, 2**31 - 1))
     seed: int = setting(0, "Seeds the masks and the draws.")
@@ -123,7 +122,7 @@ def _measured(subject: _Subject, method: str, seed: int, workdir: Path) -> Resul
         stages = _PICTURED_STEPS if method == "chain" else (_STEPS,)
         panels = list(_filling_in(subject, fill, stages, seed))
         pictures.captioned(panels, len(panels)).save(folder.path / "filling_in.png")
-        folder.write_config(None, settings=own)
+        folder.write_config(make_config(None, settings=own))
         folder.write_result({**own, "status": "done", **metrics})
     return folder.result or {}
 
@@ -140,8 +139,8 @@ def _filler(subject: _Subject, method: str, seed: int) -> Callable[[np.ndarray, 
             x = model.impute(params, x, keys, method, steps if method == "chain" else _STEPS)
         return x, model.scores(params, x).argmax(-1)
 
-    mapped = map_examples(fill, model.cpu_batch)
-    return lambda x, steps: mapped(devices.to_local((subject.model.params, steps)), seed, x)
+    mapped = local.map_examples(fill, model.cpu_batch)
+    return lambda x, steps: mapped(local.placed((subject.model.params, steps)), seed, x)
 
 
 def _filling_in(

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from mmgen.cli.training import main
+from mmgen.recipes import defaults
 from mmgen.recipes.max_margin import MaxMarginSettings
 from mmgen.report import run_figures
 from mmgen.report.comparison import side_by_side, trade_off
@@ -53,6 +54,7 @@ EXPERIMENT = Experiment(
         partial(side_by_side, "samples", 4),
         partial(side_by_side, "embedding", 3),
     ),
+    defaults=defaults.max_margin_unless_pixels,
 )
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from mmgen.cli.training import main
+from mmgen.recipes import defaults
 from mmgen.recipes.max_margin import MaxMarginSettings
 from mmgen.report.comparison import side_by_side, trade_off
 from mmgen.sweep.experiment import Experiment
@@ -49,6 +50,7 @@ EXPERIMENT = Experiment(
     fast=FAST,
     paper=PAPER,
     summaries=(partial(trade_off, "elbo"), partial(side_by_side, "samples", 4)),
+    defaults=defaults.max_margin_unless_pixels,
 )
 
 if __name__ == "__main__":

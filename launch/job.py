@@ -12,7 +12,7 @@ from mmgen.cli.training import parse
 from mmgen.errors import UserError
 from mmgen.settings import declarations
 from mmgen.sweep.experiment import Experiment
-from mmgen.sweep.operation import Operation
+from mmgen.sweep.options import RunOptions
 
 
 class Job(NamedTuple):
@@ -28,7 +28,7 @@ class Job(NamedTuple):
     workdir: Path
     members: int
     paths: dict[str, list[str]]
-    how: Operation
+    how: RunOptions
 
     @classmethod
     def of(cls, words: Sequence[str], workdir: str) -> "Job":
@@ -41,11 +41,11 @@ class Job(NamedTuple):
         grid, how, cluster = parse(experiment, module, words)
         if how.num_shares > 1 or cluster != Cluster():
             raise UserError("The launcher deals out shares and joins hosts. Leave those flags out.")
-        paths = {name: grid[name] for name in grid if declarations(experiment.fast)[name].is_path}
+        paths = {
+            name: list(grid[name]) for name in grid if declarations(experiment.fast)[name].is_path
+        }
         folder = Path(workdir).expanduser() if workdir else how.folder
-        return cls(
-            module, tuple(flags), folder.resolve(), len(experiment.members(grid)), paths, how
-        )
+        return cls(module, tuple(flags), folder.resolve(), len(experiment.points(grid)), paths, how)
 
     def command(self, python: str, **flags: object) -> list[str]:
         """`flags` come last, so they override the user's."""

@@ -3,7 +3,6 @@
 A parameter that is None follows from the data, as in `mmgen train`.
 """
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -19,12 +18,8 @@ from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mmgen.data.dataset import Dataset, Split
+from mmgen.fitting import fit
 from mmgen.inference.trained import TrainedModel
-from mmgen.recipes import defaults
-from mmgen.recipes.dpbn import DpbnSettings
-from mmgen.settings import declarations
-from mmgen.sweep import in_memory
 
 Table = Float[np.ndarray, "examples values"]
 
@@ -45,20 +40,11 @@ class _Estimator(BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _fit(self, suit: Any, recipe: Any, x: np.ndarray, y: np.ndarray) -> Self:
-        train = Split(x, y.astype(np.int32))
-        none, classes = train.take(slice(0)), tuple(range(y.max() + 1))
-        names = getattr(self, "feature_names_in_", ()) if x.ndim == 2 else ()
-        data = Dataset(train, none, none, classes, x.shape[1:], tuple(map(str, names)))
-        given = {
-            name: value
-            for name, value in self.get_params().items()
-            if name in declarations(recipe) and value is not None
-        }
-        if "layers" in given:
-            given["layers"] = "-".join(map(str, np.atleast_1d(given["layers"])))
+    def _fit(self, model: str, x: np.ndarray, y: np.ndarray | None) -> Self:
+        given = {name: value for name, value in self.get_params().items() if value is not None}
+        settings = {n: v for n, v in given.items() if n not in ("image_shape", "random_state")}
         seed = check_random_state(self.random_state).randint(2**31 - 1)
-        self.model_ = in_memory.fit(replace(suit(recipe, data), **given, seed=seed), data)
+        self.model_ = fit(model, x, y, progress=False, seed=seed, **settings)
         return self
 
     def _apply(self, method: str, X: ArrayLike) -> Any:
@@ -97,12 +83,16 @@ class MaxMarginClassifier(ClassifierMixin, _Estimator):
         self.classes_, indices = np.unique(y, return_inverse=True)
         if self.image_shape:
             x = x.reshape(len(x), *(*self.image_shape, 1)[:3])
-        return self._fit(defaults.max_margin, defaults.CMMVA, x, indices)
+        return self._fit("cmmva", x, indices)
 
     def decision_function(self, X: ArrayLike) -> Float[np.ndarray, "examples ..."]:
         """A score for each class. With two classes, the second's less the first's."""
         scores = self._apply("scores", X)
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict_proba(self, X: ArrayLike) -> Float[np.ndarray, "examples classes"]:
+        """The calibrated probability of each of `classes_`."""
+        return self._apply("probabilities", X)
 
     def predict(self, X: ArrayLike) -> Shaped[np.ndarray, " examples"]:
         indices = self._apply("predict", X)
@@ -128,7 +118,7 @@ class MaxEntAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Esti
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         x = validate_data(self, X, ensure_min_features=2, **_NUMBERS)
-        self._fit(defaults.dpbn, DpbnSettings(), x, np.zeros(len(x), int))
+        self._fit("dpbn", x, None)
         self._n_features_out = self.model_.description.model.sizes[-1]
         return self
 

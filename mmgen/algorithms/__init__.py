@@ -1,1 +1,1 @@
-"""Algorithms that use a trained model: Pegasos and imputation."""
+"""Algorithms that use a trained model: Pegasos, imputation, calibration and class mixtures."""

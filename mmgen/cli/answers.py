@@ -1,4 +1,4 @@
-"""The commands that use finished runs: `mmgen predict`, `impute`, `sample` and `report`."""
+"""The commands that use finished runs: predict, score, impute, sample and report."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,6 +25,15 @@ class Predict:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Score:
+    """mmgen score RUN_DIR INPUT: gives each example's log-likelihood. Anomalies have the lowest."""
+
+    output: str = setting("", "A .csv, .npy or .npz. Unset, it prints.")
+    num_samples: int = setting(100, "Draws of z for each estimate.", bounds=(1, 10**5))
+    seed: int = setting(0, "Seeds the draws.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Impute:
     """mmgen impute RUN_DIR INPUT: fills a .csv's empty cells, NaNs, or transparent pixels."""
 
@@ -38,6 +47,7 @@ class Sample:
 
     output: str = setting("", "A .csv, .npy or .npz, or a .png of images side by side.")
     n: int = setting(64, "How many.", bounds=(1, 10**9))
+    label: str | None = setting(None, "Their class; unset, any.")
     seed: int = setting(0, "Seeds the draws.")
 
 
@@ -50,6 +60,7 @@ class Report:
 
 
 def predict(argv: Sequence[str]) -> None:
+    """Runs `mmgen predict` with these words."""
     with command():
         options, run, source = _parsed(Predict(), argv, "RUN_DIR", "INPUT")
         target = _target(options.output, run, source) if options.output else None
@@ -58,7 +69,18 @@ def predict(argv: Sequence[str]) -> None:
             say(f"Wrote {count:,} predictions to {target}")
 
 
+def score(argv: Sequence[str]) -> None:
+    """Runs `mmgen score` with these words."""
+    with command():
+        options, run, source = _parsed(Score(), argv, "RUN_DIR", "INPUT")
+        target = _target(options.output, run, source) if options.output else None
+        count = commands.score(load(run), source, target, options.num_samples, options.seed)
+        if target:
+            say(f"Wrote {count:,} log-likelihoods to {target}")
+
+
 def impute(argv: Sequence[str]) -> None:
+    """Runs `mmgen impute` with these words."""
     with command():
         options, run, source = _parsed(Impute(), argv, "RUN_DIR", "INPUT")
         target = _target(options.output, run, source)
@@ -67,14 +89,16 @@ def impute(argv: Sequence[str]) -> None:
 
 
 def sample(argv: Sequence[str]) -> None:
+    """Runs `mmgen sample` with these words."""
     with command():
         options, run = _parsed(Sample(), argv, "RUN_DIR")
         target = _target(options.output, run)
-        commands.sample(load(run), target, options.n, options.seed)
+        commands.sample(load(run), target, options.n, options.seed, options.label)
         say(f"Wrote {options.n:,} samples to {target}")
 
 
 def report(argv: Sequence[str]) -> None:
+    """Runs `mmgen report` with these words."""
     from mmgen.report import page
 
     with command():

@@ -1,14 +1,18 @@
 """Turns declared settings into absl flags. They live in a private set, so nothing is global."""
 
+import csv
 import dataclasses
+import importlib
+import os
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar, get_origin
 
 from absl import flags
 
 from mmgen.errors import UserError
-from mmgen.settings import declarations, validated, value_types
+from mmgen.settings import KINDS, Declaration, declarations, validated, value_types
 
 T = TypeVar("T")
 
@@ -37,8 +41,11 @@ class CommandLine:
         self._flags = flags.FlagValues()
         self._flags.set_gnu_getopt()
         for settings in defaults:
-            for name in declarations(settings):
-                self._define(settings, name, paper)
+            for name, declared in declarations(settings).items():
+                if declared.is_flag:
+                    self._define(settings, name, paper)
+        about_import = "A module or .py file that defines your own classes. It may be repeated."
+        flags.DEFINE_multi_string("import", [], about_import, self._flags, module_name="Flags")
         if {"-h", "-help", "--help", "--helpshort", "--helpfull"} & set(argv[1:]):
             print(f"{about.strip()}\n{self._flags.get_help(include_special_flags=False)}")
             sys.exit(0)
@@ -53,19 +60,22 @@ class CommandLine:
                 f"Unexpected argument {stray[0]!r}. Write flags as --name=value, and lists with "
                 "commas and no spaces."
             )
+        for names in self._flags["import"].value or ():
+            for name in _paths(names):
+                _import(name)
 
     def grid(self, settings: Any) -> dict[str, list[Any]]:
         """The values given for each setting. A comma list gives several."""
         return {
-            name: self._values(name, kind, declarations(settings)[name].sweeps)
+            name: self._values(name, kind, declarations(settings)[name])
             for name, kind in value_types(settings).items()
-            if self._flags[name].present
+            if name in self._flags and self._flags[name].present
         }
 
     def single(self, settings: T) -> T:
         """`settings`, which do not sweep, with the values given."""
         given: Mapping[str, Any] = {
-            name: self._values(name, kind, sweeps=False)[0]
+            name: self._values(name, kind, declarations(settings)[name]._replace(sweeps=False))[0]
             for name, kind in value_types(settings).items()
             if self._flags[name].present
         }
@@ -82,21 +92,52 @@ class CommandLine:
         flag.boolean = isinstance(default, bool)  # So that --extra and --noextra work too.
         flags.DEFINE_flag(flag, self._flags, module_name="Flags")
 
-    def _values(self, name: str, kind: type, sweeps: bool) -> list[Any]:
+    def _values(self, name: str, kind: type, declared: Declaration) -> list[Any]:
         text = str(self._flags[name].value)
-        items = [item.strip() for item in text.split(",")]
+        items = _paths(text) if declared.is_path else _items(text)
+        if declared.parse:
+            return [declared.parse(item) for item in (items if declared.sweeps else [text])]
         if get_origin(kind) is tuple:
             return [tuple(filter(None, items))]
         try:
-            return [_PARSERS[kind](item) for item in (items if sweeps else [text])]
+            return [_PARSERS[kind](item) for item in (items if declared.sweeps else [text])]
         except (ValueError, TypeError) as error:
-            wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
-            raise UserError(f"--{name} takes {wanted}, not {text!r}.") from error
+            raise UserError(f"--{name} takes {KINDS[kind]}, not {text!r}.") from error
+
+
+def _import(name: str) -> None:
+    """Looks in the current folder first, as `python -m` does, or for a file in its own."""
+    path = Path(name).expanduser()
+    folder, module = (path.parent, path.stem) if path.suffix == ".py" else (Path(), name)
+    sys.path.insert(0, str(folder.resolve()))
+    try:
+        importlib.import_module(module)
+    except (ModuleNotFoundError, ValueError) as error:
+        raise UserError(f"--import={name} failed: {error}. Name a module or a .py file.") from error
+
+
+def _items(text: str) -> list[str]:
+    """Of a comma list, in which double quotes keep a name with a comma whole."""
+    cells = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))
+    return [cell.strip() for cell in cells] or [""]
+
+
+def _paths(text: str) -> list[str]:
+    """Of a comma list. The longest run of items that names something on disk is one path."""
+    parts, paths = text.split(","), []
+    while parts:
+        runs = (",".join(parts[:length]) for length in range(len(parts), 0, -1))
+        spellings = (spelling for run in runs for spelling in (run, run.strip()))
+        # Unlike Path.exists, this takes a name that is too long for one that is absent.
+        found = (path for path in spellings if os.path.exists(os.path.expanduser(path)))  # noqa: PTH110, PTH111
+        paths.append(next(found, parts[0].strip()))
+        del parts[: paths[-1].count(",") + 1]
+    return paths
 
 
 def _shown(value: Any) -> str | None:
     if isinstance(value, tuple):
-        return ",".join(value)
+        return ",".join(map(str, value))
     if isinstance(value, float):
         return f"{value:g}"
     return None if value is None else str(value)

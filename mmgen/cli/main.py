@@ -2,11 +2,13 @@
 
   mmgen train --dataset=PATH --workdir=DIR [--model=cmmva|mmva|dpbn]
   mmgen predict RUN_DIR INPUT [--output=FILE.csv]
+  mmgen score RUN_DIR INPUT [--output=FILE.csv]
   mmgen impute RUN_DIR INPUT --output=FILE
-  mmgen sample RUN_DIR --output=FILE [--n=64]
+  mmgen sample RUN_DIR --output=FILE [--n=64] [--label=CLASS]
   mmgen report WORKDIR
 
-mmgen COMMAND --help lists a command's flags.
+mmgen COMMAND --help lists a command's flags. For a run with classes of your own, add
+--import=MODULE.
 """
 
 import sys
@@ -19,6 +21,7 @@ import mmgen
 _COMMANDS = {
     "train": "own_data",
     "predict": "answers",
+    "score": "answers",
     "impute": "answers",
     "sample": "answers",
     "report": "answers",
@@ -26,7 +29,9 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    _, name, *rest = [*(argv or sys.argv), "--help"][: max(len(argv or sys.argv), 2)]
+    """Runs the command that the first word names."""
+    words = list(argv or sys.argv)[1:]
+    name, *rest = words or ["--help"]
     if name in ("-h", "--help", "--helpshort", "--version"):
         return print(mmgen.__version__ if name == "--version" else __doc__)
     if name not in _COMMANDS:

@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from mmgen.cli import training
 from mmgen.cli.process import command
 from mmgen.errors import UserError
-from mmgen.recipes import defaults
-from mmgen.recipes.dpbn import DpbnSettings
 from mmgen.report.progress import say
-from mmgen.sweep.experiment import Experiment
+from mmgen.sweep.experiment import MODELS
 
 _ABOUT = """Trains a model on your own data: mmgen train --dataset=PATH --workdir=DIR
 
@@ -17,22 +15,17 @@ _ABOUT = """Trains a model on your own data: mmgen train --dataset=PATH --workdi
 always dense; or dpbn. These are its flags. The network, the epochs, the batch size and others
 follow from the data unless you set them."""
 
-_MODELS = {
-    "cmmva": Experiment("cmmva", defaults.CMMVA, None, suit=defaults.max_margin),
-    "mmva": Experiment("mmva", defaults.MMVA, None, suit=defaults.max_margin),
-    "dpbn": Experiment("dpbn", DpbnSettings(train_size=0), None, suit=defaults.dpbn),
-}
-
 
 def train(argv: Sequence[str]) -> None:
+    """Runs the command with these words."""
     with command(training.RESUMING):
         parser = argparse.ArgumentParser("mmgen train", add_help=False, allow_abbrev=False)
         parser.add_argument("--model", default="cmmva")
         chosen, rest = parser.parse_known_args(argv)
-        if chosen.model not in _MODELS:
-            raise UserError(f"--model must be one of {', '.join(_MODELS)}, not {chosen.model!r}.")
-        request = training.parse(_MODELS[chosen.model], _ABOUT, rest)
-        if "dataset" not in request.grid:
+        if chosen.model not in MODELS:
+            raise UserError(f"--model must be one of {', '.join(MODELS)}, not {chosen.model!r}.")
+        grid, options, cluster = training.parse(MODELS[chosen.model], _ABOUT, rest)
+        if "dataset" not in grid:
             raise UserError("Name your data, as --dataset=PATH: a .csv, an .npz or a folder.")
-        training.train(_MODELS[chosen.model], request)
-        say(f"For a page to look at: mmgen report {request.how.workdir}")
+        training.train(MODELS[chosen.model], grid, options, cluster)
+        say(f"For a page to look at: mmgen report {options.workdir}")

@@ -24,6 +24,12 @@ class Split(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "Split":
         return Split(self.x[rows], self.y[rows])
 
+    def at_most(self, count: int) -> "Split":
+        """All of it, or a fixed random choice of `count` examples."""
+        if len(self.y) <= count:
+            return self
+        return self.take(np.random.default_rng(0).permutation(len(self.y))[:count])
+
 
 class Source(NamedTuple):
     """A data set as its files hold it.

@@ -4,12 +4,10 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from mmgen.data.dataset import Dataset, Source, Split
 from mmgen.errors import UserError
-
-_TEST_SHARE = 0.2
 
 
 class Selection(NamedTuple):
@@ -25,20 +23,25 @@ class Selection(NamedTuple):
     label_column: str = "label"
     ignore_columns: tuple[str, ...] = ()
     image_size: int = 0
+    test_share: float = 0.2
 
 
 def select(source: Source, selection: Selection) -> Dataset:
     kept = _class_indices(source, selection.classes)
     y = source.train.y
     rows = np.flatnonzero(np.isin(y, kept))
+    is_validation = np.arange(len(y)) >= len(y) - source.validation_size
     if source.test is None:
-        count = min(round(_TEST_SHARE * len(rows)), len(rows) - len(kept))
-        test_rows, rows = _lowest(rows, _stratified_order(y), count)
+        count = min(round(selection.test_share * len(rows)), len(rows) - len(kept))
+        test_rows, rows = _lowest(rows, _stratified_order(y) + 2 * is_validation, count)
         test = source.train.take(test_rows)
     else:
         test = source.test.take(np.isin(source.test.y, kept))
-    if not len(test.y):
-        raise UserError(f"{selection.dataset} has too few examples to leave any for testing.")
+    if not len(test.y) and selection.test_share:
+        raise UserError(
+            f"{selection.dataset} has too few examples to leave any for testing. Pass "
+            "--test_share=0 to train on all of them."
+        )
 
     size = selection.validation_size
     if size is None:
@@ -49,7 +52,7 @@ def select(source: Source, selection: Selection) -> Dataset:
             f"--validation_size={size} leaves too few of the {len(rows)} examples. Lower it."
         )
     order = _stratified_order(y) if source.validation_order is None else source.validation_order
-    order = order - 2 * (np.arange(len(y)) >= len(y) - source.validation_size)
+    order = order - 2 * is_validation
     validation_rows, rows = _lowest(rows, order, size)
 
     if selection.most_per_class:
@@ -81,6 +84,13 @@ def select(source: Source, selection: Selection) -> Dataset:
         example_shape=source.train.x.shape[1:],
         columns=source.columns,
     )
+
+
+def held_back(y: Int[np.ndarray, " examples"], count: int) -> Bool[np.ndarray, " examples"]:
+    """Marks `count` examples, with the classes in proportion, and never the last of a class."""
+    order = _stratified_order(y)
+    lowest, _ = _lowest(np.flatnonzero(order < 1), order, count)
+    return np.isin(np.arange(len(y)), lowest)
 
 
 def rank_in_class(y: Int[np.ndarray, " examples"]) -> Int[np.ndarray, " examples"]:

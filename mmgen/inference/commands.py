@@ -1,9 +1,10 @@
-"""The predict, impute and sample commands, in chunks."""
+"""The predict, score, impute and sample commands, in chunks."""
 
 import itertools
 import math
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -29,32 +30,44 @@ def predict(model: TrainedModel, source: Path, target: Path | None) -> int:
         model: The classifier.
         source: A table, an array file, an image or a folder of images.
         target: An array file for the labels; or a table, which gets the source's other columns,
-            the prediction and the scores. None prints that table.
+            the prediction, the scores and the probabilities. None prints that table.
 
     Returns:
         The number of examples.
     """
-    kind = _kind(target, (*delimited.SUFFIXES, *ARRAYS)) if target else ".csv"
-    pieces = reading.pieces(model, source)
-    if (first := next(pieces, None)) is None:
-        raise UserError(f"{source} holds no example. Check the path.")
-    pieces, count = itertools.chain([first], pieces), 0
-    if target and kind in ARRAYS:
-        return writing.array(target, "y.npy", _each(model.predict, (piece.x for piece in pieces)))
-    labels = [as_text(name) for name in model.classes]
-    with writing.table(target) as table:
-        scores = (f"score_{name}" for name in model.classes)
-        table.writerow(map(as_text, [*first.names, "prediction", *scores]))
-        for piece in pieces:
-            with counting_from(count):
-                scored = model.scores(piece.x)
-            names = (map(as_text, column) for column in piece.names.values())
-            predicted = (labels[index] for index in scored.argmax(-1))
-            table.writerows(
-                zip(*names, predicted, *scored.T.astype(float).round(4).tolist(), strict=True)
-            )
-            count += len(scored)
-    return count
+    labels = np.array([as_text(name) for name in model.classes], object)
+
+    def columns(x: np.ndarray) -> dict[str, list]:
+        scores = model.scores(x)
+        numbers = {"score": scores}
+        if model.can("probabilities"):
+            numbers["probability"] = model.probabilities_of(scores)
+        return {"prediction": labels[scores.argmax(-1)].tolist()} | {
+            f"{kind}_{name}": column
+            for kind, values in numbers.items()
+            for name, column in zip(model.classes, _rounded(values.T), strict=True)
+        }
+
+    return _write_answers(model, source, target, model.predict, columns)
+
+
+def score(model: TrainedModel, source: Path, target: Path | None, draws: int, seed: int) -> int:
+    """Gives every example in a file or folder its log-likelihood. Anomalies have the lowest.
+
+    Args:
+        model: The generative model.
+        source: As for `predict`.
+        target: An array file, or a table that also gets the source's other columns. None prints it.
+        draws: Of z, for each example's estimate.
+        seed: Seeds them.
+
+    Returns:
+        The number of examples.
+    """
+    estimate = partial(model.log_likelihood, num_samples=draws, seed=seed)
+    return _write_answers(
+        model, source, target, estimate, lambda x: {"log_likelihood": _rounded(estimate(x))}
+    )
 
 
 def impute(model: TrainedModel, source: Path, target: Path, seed: int) -> int:
@@ -92,7 +105,7 @@ def impute(model: TrainedModel, source: Path, target: Path, seed: int) -> int:
     return sum(counts)
 
 
-def sample(model: TrainedModel, target: Path, n: int, seed: int) -> None:
+def sample(model: TrainedModel, target: Path, n: int, seed: int, label: str | None) -> None:
     """Writes new examples.
 
     Args:
@@ -100,12 +113,13 @@ def sample(model: TrainedModel, target: Path, n: int, seed: int) -> None:
         target: A table, an array file, or a .png that shows them side by side.
         n: How many.
         seed: Seeds the draws.
+        label: Their class, or None for any.
     """
     shape, length = model.description.example_shape, reading.piece_length(model)
     kind = _kind(target, (*delimited.SUFFIXES, *ARRAYS, *[".png"] * (len(shape) > 1)))
     seeds = itertools.chain([seed], np.random.default_rng(seed).integers(2**31, size=n // length))
     pieces = (
-        model.sample(min(length, n - start), int(own))
+        model.sample(min(length, n - start), int(own), label=label)
         for start, own in zip(range(0, n, length), seeds, strict=False)
     )
     if kind in ARRAYS:
@@ -123,6 +137,37 @@ def sample(model: TrainedModel, target: Path, n: int, seed: int) -> None:
             )
             for x in pieces:
                 table.writerows([f"{value:.7g}" for value in row] for row in x.reshape(len(x), -1))
+
+
+def _write_answers(
+    model: TrainedModel,
+    source: Path,
+    target: Path | None,
+    array: Callable[[np.ndarray], np.ndarray],
+    columns: Callable[[np.ndarray], dict[str, list]],
+) -> int:
+    """Writes `array` of the examples to an array file, or their `columns` to a table."""
+    kind = _kind(target, (*delimited.SUFFIXES, *ARRAYS)) if target else ".csv"
+    pieces = reading.pieces(model, source)
+    if (first := next(pieces, None)) is None:
+        raise UserError(f"{source} holds no example. Check the path.")
+    pieces, count = itertools.chain([first], pieces), 0
+    if target and kind in ARRAYS:
+        return writing.array(target, "y.npy", _each(array, (piece.x for piece in pieces)))
+    with writing.table(target) as table:
+        for piece in pieces:
+            with counting_from(count):
+                answers = columns(piece.x)
+            if not count:
+                table.writerow(map(as_text, [*piece.names, *answers]))
+            names = (map(as_text, column) for column in piece.names.values())
+            table.writerows(zip(*names, *answers.values(), strict=True))
+            count += len(piece.x)
+    return count
+
+
+def _rounded(values: np.ndarray) -> list:
+    return values.astype(float).round(4).tolist()
 
 
 def _each(

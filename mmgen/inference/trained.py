@@ -1,40 +1,47 @@
 """A trained model in use: NumPy in and out, in the data's own units, shape and label names."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
+import jax
 import numpy as np
-from jaxtyping import Array, Float, Shaped
+from jaxtyping import Float, Shaped
 from numpy.typing import ArrayLike
 
+from mmgen import local
+from mmgen.algorithms import calibration
+from mmgen.algorithms.mixture import Mixtures
 from mmgen.data.dataset import ClassName
 from mmgen.data.tables import frames
 from mmgen.errors import UserError
-from mmgen.inference import inputs
-from mmgen.models.autoencoder import Autoencoder
-from mmgen.protocol import Keys, Params
+from mmgen.inference import inputs, methods
+from mmgen.protocol import Params
+from mmgen.store import logs
 from mmgen.store.description import Description
-from mmgen.store.folder import RunFolder
-from mmgen.training import devices
-from mmgen.training.evaluation import map_examples
+from mmgen.store.folder import Config, Result, RunFolder
 
 Examples = Float[np.ndarray, "examples *shape"]
+
+_EXPORTED = ("scores", "probabilities", "features", "encode", "decode", "reconstruct")
+_MODEL_METHODS = {"predict": "scores", "probabilities": "scores", "decode": "generate"}
+_REDRAWS = 8
 
 
 def load(run_dir: str | PathLike[str]) -> "TrainedModel":
     """Opens a trained model.
 
     Args:
-        run_dir: A finished run's folder, or a workdir that holds a single run.
+        run_dir: A finished run's folder, or a workdir that holds a single run. If the run has
+            classes of your own, import or define them first.
 
     Returns:
         The model, which takes and returns NumPy arrays in the training data's units.
     """
-    return TrainedModel(*RunFolder.find(Path(run_dir)).read_model())
+    return TrainedModel.read(RunFolder.find(Path(run_dir)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,10 +57,39 @@ class TrainedModel:
 
     Attributes:
         description: Its `model` holds the pure functions of `params`, for use in other JAX code.
+        params: The weights.
+        fitted: What was fitted to them afterwards: a temperature, and each class's mixture.
+        config: The content of the run's `config.json`.
+        result: The run's row of results.
+        history: A dict of metrics for each time that training logged them.
     """
 
     description: Description
     params: Params
+    fitted: dict[str, np.ndarray] = field(default_factory=dict)
+    config: Config = field(default_factory=dict)
+    result: Result = field(default_factory=dict)
+    history: list[logs.Entry] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "TrainedModel":
+        """The model in a finished run's folder."""
+        model, config = folder.read_model(), folder.read_config()
+        return cls(
+            *model, folder.read_fitted(), config, folder.result or {}, logs.read(folder.path)
+        )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting that it was trained with, by its keyword."""
+        return dict(self.config.get("settings", {}))
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The final metrics, such as `test_error`, of each split that there was."""
+        prefixes = ("train_", "val_", "test_", "sampling_")
+        named = {name: value for name, value in self.result.items() if name.startswith(prefixes)}
+        return {name: value for name, value in named.items() if name not in self.settings}
 
     @property
     def classes(self) -> tuple[ClassName, ...]:
@@ -73,6 +109,19 @@ class TrainedModel:
         """The classifier's score for each of `classes`. They are margins, not probabilities."""
         return self._answer("scores", self._readable(x))
 
+    def probabilities(self, x: ArrayLike) -> Float[np.ndarray, "examples classes"]:
+        """The probability of each of `classes`, calibrated for examples that it has not seen."""
+        return self.probabilities_of(self.scores(x))
+
+    def probabilities_of(self, scores: np.ndarray) -> Float[np.ndarray, "examples classes"]:
+        """`probabilities`, from `scores` that are already at hand."""
+        self._require("probabilities")
+        return calibration.probabilities(scores, self._temperature)
+
+    def encode(self, x: ArrayLike) -> Float[np.ndarray, "examples code"]:
+        """The code that `decode` takes: the mean of q(z|x) in a VAE."""
+        return self._answer("encode", self._readable(x))
+
     def features(self, x: ArrayLike) -> Float[np.ndarray, "examples features"]:
         """What the classifier reads: hidden activations, or an auto-encoder's code."""
         return self._answer("features", self._readable(x))
@@ -83,9 +132,9 @@ class TrainedModel:
         return self._answer("reconstruct", self._readable(x)).reshape(x.shape)
 
     def decode(self, code: ArrayLike) -> Examples:
-        """The examples that an auto-encoder's `features`, or a VAE's latents, stand for."""
-        self._require("generate")
-        code = inputs.shaped(np.asarray(code), (self.description.model.latents,))
+        """The examples that these codes stand for."""
+        self._require("decode")
+        code = inputs.shaped(np.asarray(code), (methods.code_size(self.description, self.params),))
         examples = self._run("generate", code)
         inputs.check_answers(code, np.isfinite(examples))
         return examples.reshape(len(code), *self.description.example_shape)
@@ -95,11 +144,22 @@ class TrainedModel:
         x = inputs.as_array(x, self.columns)
         return self._run("preprocess", self._checked(x)).reshape(x.shape)
 
-    def sample(self, n: int, seed: int = 0) -> Examples:
-        """The means of p(x|z) for `n` draws from the prior, or from an auto-encoder's codes."""
+    def sample(self, n: int, seed: int = 0, *, label: ClassName | None = None) -> Examples:
+        """New examples: the means of p(x|z) for draws of z.
+
+        Args:
+            n: How many.
+            seed: Seeds the draws.
+            label: One of `classes`. Without it, z comes from the prior, or from a Gaussian fitted
+                to an auto-encoder's codes. With it, z comes from a mixture fitted to that class's
+                codes, and is drawn again if the model would put the result in another class.
+        """
         if n < 0:
             raise UserError(f"The number of samples cannot be {n}.")
-        samples = self._run("sample", np.zeros(n), seed)
+        if label is None:
+            samples = self._run("sample", np.zeros(n), seed)
+        else:
+            samples = self._run("generate", self._codes_of(label, n, seed))
         if not np.isfinite(samples).all():
             raise UserError("This model's samples are not finite. Train it again.")
         return samples.reshape(n, *self.description.example_shape)
@@ -113,7 +173,11 @@ class TrainedModel:
         gives -∞ to an example on which its solve fails.
         """
         self._require("log_likelihood")
-        x = self._readable(x) if self._is_autoencoder else self._checked(x)
+        x = (
+            self._checked(x)
+            if getattr(self.description.model, "omits_missing", False)
+            else self._readable(x)
+        )
         estimates = self._run("log_likelihood", x, seed, num_samples)
         with inputs.naming_cells(self.description):
             inputs.check_answers(x, estimates < np.inf)
@@ -137,33 +201,108 @@ class TrainedModel:
                 inputs.check_answers(examples, np.isfinite(filled))
         return frames.like(x, filled.reshape(given.shape), self.columns)
 
+    def export(self, method: str = "scores") -> jax.export.Exported:
+        """One method with the weights inside it, to run on a CPU, GPU or TPU without mmgen.
+
+        Args:
+            method: "scores", "probabilities", "features", "encode", "decode" or "reconstruct".
+
+        Returns:
+            Its `call` takes any number of examples, as float32 in the data's own units and shape.
+            It neither checks them nor imputes their NaNs first. Its `serialize` gives bytes.
+        """
+        if method not in _EXPORTED:
+            raise UserError(f"export takes one of {', '.join(_EXPORTED)}, not {method!r}.")
+        self._require(method)
+        own = "generate" if method == "decode" else method
+        return methods.exported(self.description, self.params, own, self._temperature)
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Writes a run folder, for `mmgen.load` and every command.
+
+        Args:
+            folder: A new or empty one. Nothing is ever overwritten.
+        """
+        run = RunFolder(Path(folder).expanduser())
+        if run.path.exists() and (not run.path.is_dir() or any(run.path.glob("[!.]*"))):
+            raise UserError(
+                f"{run.path} is not empty, and saving overwrites nothing. Name another."
+            )
+        with run.claimed():
+            logs.write(run.path, self.history)
+            self.write(run)
+
+    def write(self, folder: RunFolder, before_result: Callable[[], object] = lambda: None) -> None:
+        """Into a folder that the caller has claimed. The result comes last,."""
+        folder.write_config(self.config)
+        folder.write_model(self.params, self.fitted)
+        before_result()
+        folder.write_result({name: value for name, value in self.result.items() if name != "run"})
+
     def can(self, method: str) -> bool:
-        """Whether this kind of model has a method. A CNN, for one, cannot sample."""
-        if method == "sample" and self._is_autoencoder:
-            return "codes" in self.params  # Runs of format 1 did not record their codes' spread.
-        return method in ("preprocess", "predict") or hasattr(self.description.model, method)
+        """Whether this model has a method. A CNN, for one, cannot sample."""
+        model = self.description.model
+        if method == "probabilities":
+            return "temperature" in self.fitted or len(self.classes) == 1
+        if method == "sample" and hasattr(model, "can_sample"):
+            return model.can_sample(self.params)
+        return method == "preprocess" or hasattr(model, _MODEL_METHODS.get(method, method))
+
+    def __repr__(self) -> str:
+        shown = "".join(f", {n}={v:.4g}" for n, v in self.metrics.items() if n.endswith("_error"))
+        return f"TrainedModel({type(self.description.model).__name__}{shown})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.description, self.params)  # Without the copy on the devices.
+        # Without the copy on the devices.
+        return type(self), tuple(getattr(self, own.name) for own in fields(self))
 
     @cached_property
     def _placed(self) -> Params:
-        return devices.to_local(self.params)
+        return local.placed(self.params)
 
     @property
-    def _is_autoencoder(self) -> bool:
-        return isinstance(self.description.model, Autoencoder)
+    def _temperature(self) -> float:
+        return float(self.fitted.get("temperature", 1))
 
     def _require(self, method: str) -> None:
-        if not self.can(method):
-            kind = type(self.description.model).__name__
-            raise UserError(f"This run's {kind} has no {method}. A new MMVA, CMMVA or D-PBN has.")
+        if self.can(method):
+            return
+        kind = type(self.description.model).__name__
+        if self.config.get("format_version", 3) < 3 and method in ("probabilities", "sample"):
+            raise UserError(
+                f"This run is too old to have {method}. Train it again, with a new tag."
+            )
+        cause = "was trained without classes" if len(self.classes) == 1 else "has no such method"
+        raise UserError(f"This run's {kind} {cause}, so it has no {method}.")
 
     def _run(self, method: str, x: np.ndarray, seed: int = 0, option: Any = None) -> np.ndarray:
-        self._require(method)
+        if method != "classify_code":
+            self._require(method)
         # One blank example stands in for none, to give the result its shape.
         rows = x if len(x) else np.zeros((1, *x.shape[1:]), x.dtype)
-        return _compiled(self.description, method, option)(self._placed, seed, rows)[: len(x)]
+        return methods.compiled(self.description, method, option)(self._placed, seed, rows)[
+            : len(x)
+        ]
+
+    def _codes_of(self, label: ClassName, n: int, seed: int) -> Float[np.ndarray, "n code"]:
+        names = [str(name) for name in self.classes]
+        if label not in self.classes and str(label) not in names:
+            raise UserError(f"The label {label!r} is not one of {', '.join(names[:50])}.")
+        index = self.classes.index(label) if label in self.classes else names.index(str(label))
+        if index not in self.fitted.get("labels", ()):
+            raise UserError(
+                "This run cannot sample that class. Its model needs encode and generate, and a "
+                "run of an earlier mmgen must be trained again, with a new tag."
+            )
+        mixtures = Mixtures(*(self.fitted[name] for name in Mixtures._fields))
+        rng, astray = np.random.default_rng(seed), np.arange(n)
+        codes = mixtures.draw(rng, index, n)
+        for _ in range(_REDRAWS if self.can("scores") else 0):
+            astray = astray[self._run("classify_code", codes[astray]) != index]
+            if not len(astray):
+                break
+            codes[astray] = mixtures.draw(rng, index, len(astray))
+        return codes
 
     def _answer(self, method: str, x: np.ndarray) -> np.ndarray:
         """As `_run`, but an answer that is not finite raises an error that names the example."""
@@ -178,34 +317,6 @@ class TrainedModel:
     def _readable(self, x: ArrayLike) -> np.ndarray:
         """With any NaNs imputed, unless the encoder was trained to do without those values."""
         x, model = self._checked(x), self.description.model
-        if model.does_without_values or x.dtype.kind != "f" or not np.isnan(x).any():
+        if getattr(model, "handles_missing", False) or x.dtype.kind != "f" or not np.isnan(x).any():
             return x
         return self.impute(x) if self.can("impute") else x
-
-
-@lru_cache(maxsize=32)
-def _compiled(description: Description, method: str, option: Any) -> Callable[..., np.ndarray]:
-    """Shared by all models of one description, such as the members of a sweep."""
-    model, preprocess, own = description.model, description.preprocessing, description.example_shape
-
-    def restored(x: Array) -> Array:
-        return preprocess.invert(x.reshape(x.shape[0], *inputs.with_channels(own)))
-
-    def apply(params: Params, keys: Keys, x: Array) -> Array:
-        match method:
-            case "preprocess":
-                return preprocess(x)
-            case "sample":
-                return restored(model.sample(params, keys))
-            case "generate":
-                return restored(model.generate(params, x))
-            case "reconstruct":
-                return restored(model.reconstruct(params, preprocess(x)))
-            case "log_likelihood":
-                return model.log_likelihood(params, preprocess(x), keys, option)
-            case "impute":
-                x = preprocess(x) if preprocess.is_invertible else x
-                return restored(model.impute(params, x, keys, option))
-        return getattr(model, method)(params, preprocess(x))
-
-    return map_examples(apply, model.cpu_batch)

@@ -38,7 +38,7 @@ class Autoencoder:
     has_missing: bool = False
 
     cpu_batch: ClassVar[int] = 128
-    does_without_values: ClassVar[bool] = False
+    is_tuned: ClassVar[bool] = True
 
     @property
     def latents(self) -> int:
@@ -105,6 +105,13 @@ class Autoencoder:
 
     def features(self, params: Params, x: Float[Array, "batch *shape"]) -> Code:
         return maxent.encode(self.filled(params, flat(x)), self.layers(params))
+
+    def encode(self, params: Params, x: Float[Array, "batch *shape"]) -> Code:
+        return self.features(params, x)
+
+    def can_sample(self, params: Params) -> bool:
+        """Runs of format 1 did not record the spread of their codes."""
+        return "codes" in params
 
     def scores(self, params: Params, x: Float[Array, "batch *shape"]) -> Float[Array, "batch k"]:
         return classifier.scores(params, self.features(params, x))

@@ -8,13 +8,24 @@ import optax
 from jaxtyping import Array, Float, Int, Key
 
 from mmgen import losses
-from mmgen.protocol import Params
+from mmgen.protocol import STATISTICS, Params
 
 Scalar = Float[Array, ""] | float
 
 
 class Hyper(NamedTuple):
-    """The objective's values at one step. Only D-PBN's solve has an `epsilon`."""
+    """The objective's values at one step.
+
+    Attributes:
+        C: The weight of the hinge.
+        margin: The cost of a wrong class: a number, or a [true, predicted] matrix.
+        temperature: Of the hinge's smoothed max.
+        prior_variance: Of the classifier's weights.
+        weight_decay: On the other kernels.
+        num_examples: In the whole training set.
+        epsilon: Of D-PBN's solve.
+        kl_weight: Of a VAE's KL term.
+    """
 
     C: Scalar
     margin: Scalar
@@ -23,9 +34,11 @@ class Hyper(NamedTuple):
     weight_decay: Scalar
     num_examples: int
     epsilon: Scalar = 0.0
+    kl_weight: Scalar = 1.0
 
 
 def init(key: Key[Array, ""], features: int, classes: int) -> Params:
+    """Small random weights."""
     return {
         "kernel": 0.01 * jax.random.normal(key, (features, classes)),
         "bias": jnp.zeros(classes),
@@ -33,18 +46,21 @@ def init(key: Key[Array, ""], features: int, classes: int) -> Params:
 
 
 def scores(params: Params, features: Float[Array, "batch features"]) -> Float[Array, "batch k"]:
+    """Each class's score, from a model's whole `params`."""
     return features @ params["classifier"]["kernel"] + params["classifier"]["bias"]
 
 
 def hinge(
     scores: Float[Array, "batch classes"], labels: Int[Array, " batch"], hyper: Hyper
 ) -> Float[Array, " batch"]:
+    """Each example's hinge loss at this step."""
     return losses.hinge_loss(scores, labels, cost=hyper.margin, temperature=hyper.temperature)
 
 
 def error(
     scores: Float[Array, "batch classes"], labels: Int[Array, " batch"]
 ) -> Float[Array, " batch"]:
+    """One for each example that is misclassified, and zero for the others."""
     return (scores.argmax(-1) != labels).astype(scores.dtype)
 
 
@@ -55,7 +71,9 @@ def penalty(params: Params, hyper: Hyper) -> Float[Array, ""]:
         num_examples=hyper.num_examples,
         prior_variance=hyper.prior_variance,
     )
-    networks = {name: part for name, part in params.items() if name != "classifier"}
+    networks = {
+        name: part for name, part in params.items() if name not in ("classifier", STATISTICS)
+    }
     return prior + decay(networks, hyper.weight_decay)
 
 

@@ -1,7 +1,7 @@
 """M1 + M2 (Kingma et al., 2014): a class-conditional VAE on the latents of a frozen one."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -14,7 +14,6 @@ from mmgen import losses
 from mmgen.models import classifier
 from mmgen.models.likelihoods import Gaussian, Inputs
 from mmgen.models.max_margin import Latents, MaxMarginVae
-from mmgen.nets.modules import apply
 from mmgen.protocol import Batch, Keys, Metrics, Params, split_keys
 
 
@@ -36,17 +35,20 @@ class ConditionalVa:
 
     base: MaxMarginVae
 
+    omits_missing: ClassVar[bool] = True
+    is_tuned: ClassVar[bool] = True
+
     @property
     def cpu_batch(self) -> int:
         return self.base.cpu_batch
 
     @property
-    def does_without_values(self) -> bool:
-        return self.base.does_without_values
+    def handles_missing(self) -> bool:
+        return self.base.handles_missing
 
     def init(self, key: Key[Array, ""], x: Inputs) -> Params:
         base_key, label_key, posterior_key, decoder_key = jax.random.split(key, 4)
-        u = jnp.zeros((1, self.base.architecture.latents))
+        u = jnp.zeros((1, self.base.latents))
         labelled = self._with_label(u, jnp.zeros(1, int))
         return {
             "base": self.base.init(base_key, x),
@@ -59,7 +61,7 @@ class ConditionalVa:
         self, params: Params, batch: Batch, keys: Keys, hyper: classifier.Hyper
     ) -> tuple[Float[Array, " batch"], Metrics]:
         u_keys, z_keys = split_keys(keys, 2)
-        q = self.base.encode(lax.stop_gradient(params["base"]), batch.x)
+        q = self.base.posterior(lax.stop_gradient(params["base"]), batch.x)
         u = losses.gaussian_sample(u_keys, q.mean, q.log_var)[0]
         mean, log_var = jnp.split(self._gaussian(params["posterior"], u, batch.y), 2, axis=-1)
         bound = losses.elbo(
@@ -82,7 +84,13 @@ class ConditionalVa:
         return self.base.evaluate(params["base"], batch, keys) | {"error": error}
 
     def features(self, params: Params, x: Inputs) -> Latents:
-        return self.base.encode(params["base"], x).mean
+        return self.encode(params, x)
+
+    def encode(self, params: Params, x: Inputs) -> Latents:
+        return self.base.encode(params["base"], x)
+
+    def generate(self, params: Params, u: Latents) -> Inputs:
+        return self.base.generate(params["base"], u)
 
     def scores(self, params: Params, x: Inputs) -> Float[Array, "batch classes"]:
         return self._logits(params, self.features(params, x))
@@ -101,17 +109,17 @@ class ConditionalVa:
         """Draws y, z and u in turn, and decodes the mean of x."""
         y_keys, z_keys, u_keys = split_keys(keys, 3)
         y = jax.vmap(lambda key: jax.random.randint(key, (), 0, self.base.classes))(y_keys)
-        zeros = jnp.zeros((len(y), self.base.architecture.latents))
+        zeros = jnp.zeros((len(y), self.base.latents))
         z = losses.gaussian_sample(z_keys, zeros, zeros)[0]
         mean, log_var = jnp.split(self._gaussian(params["decoder"], z, y), 2, axis=-1)
         u = losses.gaussian_sample(u_keys, mean, log_var)[0]
         return self.base.generate(params["base"], u)
 
-    def _logits(self, params: Params, u: Latents) -> Float[Array, "batch classes"]:
-        return apply(_Mlp(self.base.classes), params["labels"], u)
+    def _logits(self, params: Params, u: Latents) -> Any:
+        return _Mlp(self.base.classes).apply({"params": params["labels"]}, u)
 
-    def _gaussian(self, part: Params, given: Latents, y: Int[Array, " batch"]) -> Array:
-        return apply(_Mlp(2 * given.shape[-1]), part, self._with_label(given, y))
+    def _gaussian(self, part: Params, given: Latents, y: Int[Array, " batch"]) -> Any:
+        return _Mlp(2 * given.shape[-1]).apply({"params": part}, self._with_label(given, y))
 
     def _with_label(self, latents: Latents, y: Int[Array, " batch"]) -> Array:
         return jnp.hstack([latents, jax.nn.one_hot(y, self.base.classes)])

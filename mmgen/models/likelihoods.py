@@ -1,7 +1,7 @@
 """Distributions p(x|z), as functions of a decoder's output."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +15,40 @@ Inputs = Float[Array, "batch *shape"]
 Outputs = Float[Array, "batch ..."]
 
 
+class Likelihood(Protocol):
+    """What a VAE asks of p(x|z)."""
+
+    outputs: ClassVar[str]  # What the decoder must return, in words.
+
+    def output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of the decoder's output for one example of this shape."""
+
+    def log_likelihood(
+        self, outputs: Outputs, x: Inputs, where: Bool[Array, "batch *shape"] | None = None
+    ) -> Float[Array, " batch"]:
+        """log p(x|z), over the values at which `where` is true."""
+
+    def mean(self, outputs: Outputs) -> Inputs:
+        """The mean of p(x|z)."""
+
+    def noise(self, key: Key[Array, ""], shape: tuple[int, ...]) -> Float[Array, "*shape"]:
+        """A random first guess at an example."""
+
+    def fitting_kl_weight(self, observed: Bool[Array, "batch *shape"]) -> Float[Array, " batch"]:
+        """The weight of the KL when q(z) is fitted to each example's observed values."""
+
+    def initial_bias(self, x: Inputs) -> Float[Array, "..."]:
+        """The constant output that fits these examples best."""
+
+
 @dataclass(frozen=True)
 class Bernoulli:
     """The output is logits."""
 
-    heads: ClassVar[int] = 1
+    outputs: ClassVar[str] = "logits"
+
+    def output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape
 
     def log_likelihood(
         self, outputs: Outputs, x: Inputs, where: Bool[Array, "batch *shape"] | None = None
@@ -53,7 +82,10 @@ class Gaussian:
 
     least_variance: float = 0.0
 
-    heads: ClassVar[int] = 2
+    outputs: ClassVar[str] = "means and then log-variances, along the last axis of one array"
+
+    def output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return *shape[:-1], 2 * shape[-1]
 
     def log_likelihood(
         self, outputs: Outputs, x: Inputs, where: Bool[Array, "batch *shape"] | None = None
@@ -76,9 +108,6 @@ class Gaussian:
     def initial_bias(self, x: Inputs) -> Float[Array, "..."]:
         mean = observed_mean(x)
         return jnp.concatenate([mean, jnp.log(observed_mean((x - mean) ** 2) + 1e-3)], axis=-1)
-
-
-Likelihood = Bernoulli | Gaussian
 
 
 def observed_mean(x: Inputs, axis: int = 0) -> Float[Array, "..."]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -11,90 +11,101 @@ from jaxtyping import Array, Float, Key
 
 from mmgen import losses
 from mmgen.algorithms import imputation
+from mmgen.errors import UserError
 from mmgen.losses.gaussian import Estimator
 from mmgen.models import classifier
+from mmgen.models.cnn import Cnn, cpu_batch, described, least_batch, shown
 from mmgen.models.likelihoods import Inputs, Likelihood, Outputs
-from mmgen.nets import noise
-from mmgen.nets.architecture import Architecture
+from mmgen.nets import calling, noise
 from mmgen.nets.cpu.elementwise import dropout
-from mmgen.nets.modules import INITIALIZERS, Decoder, Encoder, Posterior, apply
-from mmgen.protocol import Batch, Keys, Metrics, Params, split_keys
+from mmgen.nets.modules import Posterior
+from mmgen.protocol import Batch, Keys, Metrics, Params, fold_keys, split_keys
 
 Latents = Float[Array, "batch latents"]
 
+_DECODER = 2**15  # Its stream of noise, clear of those of the encoder's layers.
+
 
 class Encoding(NamedTuple):
+    """What the classifier reads, and the mean and log-variance of q(z|x)."""
+
     features: Float[Array, "batch features"]
     mean: Latents
     log_var: Latents
 
 
-@dataclass(frozen=True)
-class MaxMarginVae:
-    """Minimises -ELBO + C · hinge.
+@dataclass(frozen=True, kw_only=True)
+class MaxMarginVae(Cnn):
+    """Minimises -ELBO + C · hinge. Its methods are those of `mmgen.protocol.Model`.
 
     Attributes:
+        decoder: Maps z to the parameters of the likelihood.
+        latents: The size of z.
+        likelihood: p(x|z).
+        has_missing: Whether examples may have NaNs in training, which the likelihood leaves out.
         feature_source: What the classifier reads: the encoder's "hidden" layers, the "mean" of
             q(z|x), or the average of `num_samples` "samples". Predictions on "samples" use the
             mean, which that average estimates.
+        estimator: Of the ELBO's gradient.
+        num_samples: Draws of z for each example.
+        analytic_kl: False estimates the KL from those draws.
         binarize: Whether training draws binary pixels afresh for each batch.
         classifier_dropout: The rate on the classifier's input alone, which spares q(z|x) the noise.
     """
 
-    architecture: Architecture
+    decoder: nn.Module
+    latents: int
     likelihood: Likelihood
-    classes: int
+    has_missing: bool = False
     feature_source: str = "hidden"
     estimator: Estimator = "reparameterized"
     num_samples: int = 1
     analytic_kl: bool = True
     binarize: bool = False
-    initializer: str = "he"
     classifier_dropout: float = 0.0
+
+    omits_missing: ClassVar[bool] = True
 
     @property
     def cpu_batch(self) -> int:
-        return self.architecture.cpu_batch
+        return min(cpu_batch(network, self.shape) for network in (self.encoder, self.decoder))
 
     @property
-    def latents(self) -> int:
-        return self.architecture.latents
-
-    @property
-    def does_without_values(self) -> bool:
-        return self.architecture.masking > 0
+    def least_batch(self) -> int:
+        return max(least_batch(self.encoder), least_batch(self.decoder))
 
     def init(self, key: Key[Array, ""], x: Inputs) -> Params:
         keys = jax.random.split(key, 4)
-        net, kernel_init = self.architecture, INITIALIZERS[self.initializer]
-        (features, hidden), encoder = Encoder(net, kernel_init).init_with_output(keys[0], x[:1])
-        (mean, _), posterior = Posterior(net.latents).init_with_output(keys[1], hidden)
-        # The decoder starts at the data's mean: per channel on images, per value otherwise.
-        per_unit = x.reshape(-1, x.shape[-1]) if net.canvas else x
-        bias_init = nn.initializers.constant(self.likelihood.initial_bias(per_unit).ravel())
-        decoder = Decoder(net, kernel_init, bias_init).init(keys[2], mean)
-        width = features.shape[-1] if self.feature_source == "hidden" else net.latents
-        return {
-            "encoder": encoder["params"],
+        features, hidden, encoder = self._init_encoder(keys[0], x)
+        (mean, _), posterior = Posterior(self.latents).init_with_output(keys[1], hidden)
+        outputs, decoder = calling.init("decoder", self.decoder, keys[2], mean)
+        self._checked(outputs, len(mean))
+        if starting_at := getattr(self.decoder, "starting_at", None):
+            decoder["decoder"] = starting_at(decoder["decoder"], x, self.likelihood.initial_bias)
+        width = features.shape[-1] if self.feature_source == "hidden" else self.latents
+        heads = {
             "posterior": posterior["params"],
-            "decoder": decoder["params"],
             "classifier": classifier.init(keys[3], width, self.classes),
         }
+        return calling.merged(encoder, decoder, heads)
 
     def loss(
         self, params: Params, batch: Batch, keys: Keys, hyper: classifier.Hyper
     ) -> tuple[Float[Array, " batch"], Metrics]:
         pixel_keys, dropout_keys, latent_keys, classifier_keys = split_keys(keys, 4)
         x = _binarized(pixel_keys, batch.x) if self.binarize else batch.x
-        q = self.encode(params, x, dropout_keys)
+        q = self.posterior(params, x, dropout_keys)
         elbo = losses.elbo(
             latent_keys,
-            partial(self._observed_log_likelihood, params, x),
+            partial(
+                self._observed_log_likelihood, params, x, keys=fold_keys(dropout_keys, _DECODER)
+            ),
             q.mean,
             q.log_var,
             num_samples=self.num_samples,
             estimator=self.estimator,
             analytic_kl=self.analytic_kl,
+            kl_weight=hyper.kl_weight,
         )
         scores = classifier.scores(
             params, dropout(classifier_keys, q.features, self.classifier_dropout)
@@ -117,9 +128,6 @@ class MaxMarginVae:
         metrics = {"elbo": elbo, "hinge": hinge, "error": classifier.error(scores, batch.y)}
         return hyper.C * hinge - elbo, metrics
 
-    def penalty(self, params: Params, hyper: classifier.Hyper) -> Float[Array, ""]:
-        return classifier.penalty(params, hyper)
-
     def evaluate(self, params: Params, batch: Batch, keys: Keys) -> Metrics:
         pixel_keys, latent_keys = split_keys(keys, 2)
 
@@ -131,37 +139,45 @@ class MaxMarginVae:
                 q.log_var,
             )
 
-        q = self.encode(params, batch.x)
+        q = self.posterior(params, batch.x)
         log_likelihood, kl = elbo_terms(batch.x, q)
         error = classifier.error(classifier.scores(params, q.features), batch.y)
         metrics = {"error": error, "elbo": log_likelihood - kl, "kl": kl}
         if self.binarize:
             binary = _binarized(pixel_keys, batch.x)
-            log_likelihood, kl = elbo_terms(binary, self.encode(params, binary))
+            log_likelihood, kl = elbo_terms(binary, self.posterior(params, binary))
             metrics["binary_elbo"] = log_likelihood - kl
         return metrics
 
-    def encode(self, params: Params, x: Inputs, dropout_keys: Keys | None = None) -> Encoding:
-        net = self.architecture
-        features, hidden = apply(Encoder(net), params["encoder"], x, dropout_keys)
-        mean, log_var = apply(Posterior(net.latents), params["posterior"], hidden)
-        return Encoding(features if self.feature_source == "hidden" else mean, mean, log_var)
+    def statistics(self, params: Params, x: Inputs, keys: Keys) -> Params:
+        q = self.posterior(params, x, keys)
+        z = losses.gaussian_sample(keys, q.mean, q.log_var)[0]
+        own = calling.statistics("decoder", self.decoder, params, z, fold_keys(keys, _DECODER))
+        return Cnn.statistics(self, params, x, keys) | own
 
-    def decode(self, params: Params, z: Latents) -> Outputs:
-        return apply(Decoder(self.architecture), params["decoder"], z)
+    def posterior(self, params: Params, x: Inputs, keys: Keys | None = None) -> Encoding:
+        """q(z|x) and the features. With `keys`, the encoder is in training mode."""
+        features, hidden = self._hidden(params, x, keys)
+        heads: Any = Posterior(self.latents).apply({"params": params["posterior"]}, hidden)
+        return Encoding(features if self.feature_source == "hidden" else heads[0], *heads)
+
+    def encode(self, params: Params, x: Inputs) -> Latents:
+        """The mean of q(z|x)."""
+        return self.posterior(params, x).mean
+
+    def decode(self, params: Params, z: Latents, keys: Keys | None = None) -> Outputs:
+        """The parameters of p(x|z). With `keys`, the decoder is in training mode."""
+        return self._checked(calling.apply("decoder", self.decoder, params, z, keys), z.shape[0])
 
     def generate(self, params: Params, z: Latents) -> Inputs:
         """The mean of p(x|z)."""
         return self.likelihood.mean(self.decode(params, z))
 
     def features(self, params: Params, x: Inputs) -> Float[Array, "batch features"]:
-        return self.encode(params, x).features
-
-    def scores(self, params: Params, x: Inputs) -> Float[Array, "batch classes"]:
-        return classifier.scores(params, self.features(params, x))
+        return self.posterior(params, x).features
 
     def reconstruct(self, params: Params, x: Inputs) -> Inputs:
-        return self.generate(params, self.encode(params, x).mean)
+        return self.generate(params, self.encode(params, x))
 
     def sample(self, params: Params, keys: Keys) -> Inputs:
         """The mean of p(x|z) for z drawn from the prior."""
@@ -171,7 +187,7 @@ class MaxMarginVae:
     def log_likelihood(
         self, params: Params, x: Inputs, keys: Keys, num_samples: int
     ) -> Float[Array, " batch"]:
-        q = self.encode(params, x)
+        q = self.posterior(params, x)
         return losses.importance_log_likelihood(
             keys,
             lambda z: self.likelihood.log_likelihood(self.decode(params, z), x, ~jnp.isnan(x)),
@@ -185,7 +201,7 @@ class MaxMarginVae:
     ) -> Inputs:
         """Fills the NaNs in x, by "fit" or by the paper's "chain" from a random first guess."""
         vae = imputation.Vae(
-            encode=lambda x: self.encode(params, x)[1:],
+            encode=lambda x: self.posterior(params, x)[1:],
             decode=partial(self.generate, params),
             log_likelihood=lambda z, x, observed: self.likelihood.log_likelihood(
                 self.decode(params, z), x, observed
@@ -202,9 +218,23 @@ class MaxMarginVae:
         x = jnp.where(observed, x, guess)
         return imputation.impute_by_chain(chain_keys, vae, x, observed, steps=steps)
 
-    def _observed_log_likelihood(self, params: Params, x: Inputs, z: Latents) -> Array:
-        observed = ~jnp.isnan(x) if self.architecture.reads_missing else None
-        return self.likelihood.log_likelihood(self.decode(params, z), x, observed)
+    def _observed_log_likelihood(
+        self, params: Params, x: Inputs, z: Latents, keys: Keys | None = None
+    ) -> Float[Array, " batch"]:
+        observed = ~jnp.isnan(x) if self.has_missing else None
+        return self.likelihood.log_likelihood(self.decode(params, z, keys), x, observed)
+
+    def _checked(self, outputs: Any, batch: int) -> Outputs:
+        """The decoder's outputs in float32. A single channel may have come without its axis."""
+        shape = self.likelihood.output_shape(self.shape)
+        accepted = [(batch, *shape), (batch, *shape[:-1])][: 2 if shape[2:] == (1,) else 1]
+        if getattr(outputs, "shape", None) not in accepted:
+            raise UserError(
+                f"The decoder must map z of shape {shown((batch, self.latents), batch)} to "
+                f"{self.likelihood.outputs} of shape {shown(accepted[0], batch)}, but it returned "
+                f"{described(outputs, batch)}."
+            )
+        return outputs.reshape(batch, *shape).astype(float)
 
 
 def _binarized(keys: Keys, x: Inputs) -> Inputs:

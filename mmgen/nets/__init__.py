@@ -1,1 +1,1 @@
-"""Flax modules, and the tuned layers under them."""
+"""The papers' networks as Flax modules, and how any module is called."""

@@ -1,8 +1,7 @@
-"""The Flax modules that an `Architecture` describes. They take and return batch-first arrays."""
+"""Our encoder and decoder: Flax modules that take and return batch-first arrays."""
 
-import math
 from collections.abc import Callable
-from typing import Any
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
@@ -10,11 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from mmgen.losses.softplus import softplus
-from mmgen.nets import noise
-from mmgen.nets.architecture import Architecture, Conv, Dense, Grid, Layer
-from mmgen.nets.cpu.conv import conv, unpool_conv
-from mmgen.nets.cpu.elementwise import dropout, max_pool, relu, relu_dropout
-from mmgen.nets.precision import matmul
+from mmgen.nets.cpu.elementwise import dropout, relu, relu_dropout
+from mmgen.nets.layers import Layer, Linear, flatten
 from mmgen.protocol import Keys, Params, fold_keys
 
 LOG_VAR_LIMIT = 10.0
@@ -27,69 +23,52 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-class Linear(nn.Module):
-    """One layer without its activation, on [batch, units] or [height, width, batch, channels]."""
-
-    layer: Layer
-    kernel_init: nn.initializers.Initializer
-    bias_init: nn.initializers.Initializer = nn.initializers.zeros
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        match self.layer:
-            case Dense(units):
-                return self.dense(flatten(x), units)
-            case Grid(height, width, channels):
-                y = self.dense(flatten(x), height * width * channels)
-                return jnp.moveaxis(y.reshape(-1, height, width, channels), 0, 2)
-            case Conv(channels, size, padding, unpool, pool):
-                kernel = self.param("kernel", self.kernel_init, (size, size, x.shape[-1], channels))
-                y = (unpool_conv if unpool else conv)(x, kernel, padding)
-                # Pooling commutes with the bias and the activation, and quarters their work.
-                return (max_pool(y) if pool else y) + self.bias(channels)
-
-    def dense(self, x: Array, units: int) -> Array:
-        kernel = self.param("kernel", self.kernel_init, (x.shape[-1], units))
-        return matmul(x, kernel) + self.bias(units)
-
-    def bias(self, size: int) -> Array:
-        return self.param("bias", self.bias_init, (size,))
-
-
 class Encoder(nn.Module):
-    """The hidden layers of q(z|x). Dropout and noise are on when each example comes with a key."""
+    """The hidden layers of q(z|x).
 
-    architecture: Architecture
-    kernel_init: nn.initializers.Initializer = INITIALIZERS["he"]
+    Attributes:
+        layers: Each is followed by the activation, and by its dropout.
+        canvas: The height and width to which images are padded, so that pooling divides them. Empty
+            for a dense network.
+        activation: "relu", "softplus" or "silu".
+        feature_layers: How many of the last layers, side by side, are the features.
+        reads_missing: Whether it takes NaN for a missing value, as a zero and a flag.
+        initializer: "he" or "glorot".
+    """
+
+    layers: tuple[Layer, ...]
+    canvas: tuple[int, ...] = ()
+    activation: str = "relu"
+    feature_layers: int = 1
+    reads_missing: bool = False
+    initializer: str = "he"
+
+    is_tuned: ClassVar[bool] = True
 
     @nn.compact
     def __call__(
         self, x: Float[Array, "batch *shape"], keys: Keys | None = None
     ) -> tuple[Float[Array, "batch features"], Float[Array, "batch units"]]:
-        """Returns the features, and the last hidden layer."""
-        net = self.architecture
-        if keys is not None and (net.input_noise or net.masking):
-            x = _corrupted(net, fold_keys(keys, len(net.encoder)), x)
-        is_missing = jnp.isnan(x)
-        x = jnp.where(is_missing, 0, x)
-        if net.reads_missing:
-            x = jnp.concatenate([x, is_missing.astype(x.dtype)], axis=-1)
-        if net.canvas:
-            margins = [(0, full - size) for full, size in zip(net.canvas, net.shape, strict=False)]
+        """Returns the features and the last hidden layer. Dropout is on if there are `keys`."""
+        if self.reads_missing:
+            is_missing = jnp.isnan(x)
+            x = jnp.concatenate([jnp.where(is_missing, 0, x), is_missing.astype(x.dtype)], axis=-1)
+        if self.canvas:
+            margins = [(0, full - own) for full, own in zip(self.canvas, x.shape[1:3], strict=True)]
             x = jnp.moveaxis(jnp.pad(x, [(0, 0), *margins, (0, 0)]), 0, 2)
         else:
-            x = x.reshape(len(x), -1)
-        hidden = []
-        for index, layer in enumerate(net.encoder):
-            x = Linear(layer, self.kernel_init, name=f"{index}")(x)
+            x = x.reshape(x.shape[0], -1)
+        activation, hidden = _ACTIVATIONS[self.activation], []
+        for index, layer in enumerate(self.layers):
+            x = Linear(layer, INITIALIZERS[self.initializer], name=f"{index}")(x)
             if keys is None or not layer.dropout:
-                x = _ACTIVATIONS[net.activation](x)
-            elif net.activation == "relu":
+                x = activation(x)
+            elif self.activation == "relu":
                 x = relu_dropout(fold_keys(keys, index), x, layer.dropout)
             else:
-                x = dropout(fold_keys(keys, index), _ACTIVATIONS[net.activation](x), layer.dropout)
+                x = dropout(fold_keys(keys, index), activation(x), layer.dropout)
             hidden.append(x)
-        features = jnp.hstack([flatten(x) for x in hidden[-net.feature_layers :]])
+        features = jnp.hstack([flatten(x) for x in hidden[-self.feature_layers :]])
         return features, flatten(x)
 
 
@@ -108,41 +87,43 @@ class Posterior(nn.Module):
 
 
 class Decoder(nn.Module):
-    """The parameters of p(x|z): arrays shaped like x, side by side along the last axis."""
+    """The parameters of p(x|z): arrays shaped like x, side by side along the last axis.
 
-    architecture: Architecture
-    kernel_init: nn.initializers.Initializer = INITIALIZERS["he"]
-    output_bias_init: nn.initializers.Initializer = nn.initializers.zeros
+    Attributes:
+        layers: The hidden layers, and then the linear output layer.
+        shape: One example's shape.
+        canvas: The height and width of the last layer, from which images are cropped. Empty for a
+            dense network.
+        activation: "relu", "softplus" or "silu".
+        initializer: "he" or "glorot".
+    """
+
+    layers: tuple[Layer, ...]
+    shape: tuple[int, ...]
+    canvas: tuple[int, ...] = ()
+    activation: str = "relu"
+    initializer: str = "he"
+
+    is_tuned: ClassVar[bool] = True
 
     @nn.compact
     def __call__(self, z: Float[Array, "batch latents"]) -> Float[Array, "batch ..."]:
-        net, x = self.architecture, z
-        *hidden, output = net.decoder
+        *hidden, output = self.layers
+        activation, x = _ACTIVATIONS[self.activation], z
         for index, layer in enumerate(hidden):
-            x = _ACTIVATIONS[net.activation](Linear(layer, self.kernel_init, name=f"{index}")(x))
+            x = activation(Linear(layer, INITIALIZERS[self.initializer], name=f"{index}")(x))
         # Small output weights let training start from what the bias alone predicts.
         small = nn.initializers.variance_scaling(0.1, "fan_in", "uniform")
-        x = Linear(output, small, self.output_bias_init, name=f"{len(hidden)}")(x)
-        if net.canvas:
-            return jnp.moveaxis(x[: net.shape[0], : net.shape[1]], 2, 0)
-        return x.reshape(len(x), *net.shape[:-1], -1)
+        x = Linear(output, small, name=f"{len(hidden)}")(x)
+        if self.canvas:
+            return jnp.moveaxis(x[: self.shape[0], : self.shape[1]], 2, 0)
+        return x.reshape(x.shape[0], *self.shape[:-1], -1)
 
-
-def _corrupted(net: Architecture, keys: Keys, x: Float[Array, "batch *shape"]) -> Array:
-    """Each example has its own share of hidden values, from none to twice `masking`."""
-    if net.input_noise:
-        x += net.input_noise * noise.normal(keys, x.shape)
-    if net.masking:
-        shares = 2 * net.masking * noise.uniform(fold_keys(keys, 0), (len(x), *[1] * (x.ndim - 1)))
-        x = jnp.where(noise.uniform(fold_keys(keys, 1), x.shape) < shares, jnp.nan, x)
-    return x
-
-
-def apply(module: nn.Module, params: Params, *inputs: Any) -> Any:
-    return module.apply({"params": params}, *inputs)
-
-
-def flatten(x: Array) -> Float[Array, "batch units"]:
-    """Rows in height, width, channel order, as batch-first code would flatten them."""
-    x = jnp.moveaxis(x, -2, 0)
-    return x.reshape(len(x), math.prod(x.shape[1:]))
+    @nn.nowrap
+    def starting_at(
+        self, params: Params, x: Float[Array, "batch *shape"], bias_for: Callable[[Array], Array]
+    ) -> Params:
+        """`params` with the output bias that suits `x`: per channel on images, else per value."""
+        bias = bias_for(x.reshape(-1, x.shape[-1]) if self.canvas else x).ravel()
+        last = f"{len(self.layers) - 1}"
+        return params | {last: params[last] | {"bias": bias}}

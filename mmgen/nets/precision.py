@@ -1,6 +1,7 @@
-"""bfloat16 for the operands of products, and float32 for their sums and for everything else."""
+"""The precision of products. Their sums, and everything else, are always in float32."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -8,29 +9,35 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-PRECISIONS = ("float32", "bfloat16")
-
 _ALGORITHM = "BF16_BF16_F32"
+# Left to itself, JAX rounds float32 operands to 11 bits on a GPU and to 8 on a TPU.
+PRECISIONS = {"float32": "highest", "tensorfloat32": "high", "bfloat16": _ALGORITHM}
 
 _product = partial(jnp.einsum, precision="default", preferred_element_type=jnp.float32)
 
 
 def products_in(precision: str) -> AbstractContextManager[Any]:
     """Applies to products traced inside it, and their gradients, unless they name their own."""
-    return jax.default_matmul_precision(_ALGORITHM) if precision == "bfloat16" else nullcontext()
+    return jax.default_matmul_precision(PRECISIONS[precision])
 
 
-def operand_type(x: Array) -> Any:
-    """For a convolution, which cannot follow `products_in` by itself."""
-    is_reduced = jax.default_matmul_precision.value == _ALGORITHM
-    return jnp.bfloat16 if is_reduced else x.dtype
+def in_operand_type(conv: Callable[[Array, Array], Array], x: Array, kernel: Array) -> Array:
+    """`conv(x, kernel)`. A convolution cannot follow `products_in` to bfloat16 by itself."""
+    if not _is_reduced():
+        return conv(x, kernel)
+    with jax.default_matmul_precision("default"):
+        return conv(x.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16)).astype(x.dtype)
 
 
 def matmul(
     x: Float[Array, "batch inputs"], kernel: Float[Array, "inputs units"]
 ) -> Float[Array, "batch units"]:
     """For a dense layer. XLA's CPU backend ignores `products_in`, but is faster on casts."""
-    return x @ kernel if operand_type(x) == x.dtype else _reduced_matmul(x, kernel)
+    return _reduced_matmul(x, kernel) if _is_reduced() else x @ kernel
+
+
+def _is_reduced() -> bool:
+    return jax.default_matmul_precision.value == _ALGORITHM
 
 
 @jax.custom_vjp

@@ -1,18 +1,25 @@
 """The settings that every trained experiment has, and the plan that settings turn into."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from mmgen.data.dataset import Dataset
 from mmgen.data.preprocessing import Preprocessing
 from mmgen.data.splits import Selection
+from mmgen.errors import UserError
+from mmgen.inference.methods import compiled
 from mmgen.nets.precision import PRECISIONS
 from mmgen.protocol import Params
 from mmgen.recipes.optimizers import SCHEDULES
 from mmgen.settings import declarations, setting, settings_class
 from mmgen.store.description import Description
 from mmgen.training.stage import Stage
+from mmgen.training.step import Preprocess
+
+# Called with what is being done, how much of it is done, and of how much.
+Progress = Callable[[str, int, int], object]
 
 
 @dataclass(frozen=True)
@@ -21,27 +28,60 @@ class Plan:
 
     Attributes:
         data: What is trained on, which a recipe may have dithered.
-        finish: A last step for one member after training, from its parameters and settings.
+        preprocessing: From its values to the models' inputs.
+        stages: In order. The last one's model is the trained model.
+        finish: A last step for one member, from this plan, its parameters and its settings.
         start: Reads the trained weights that the first stage takes over.
     """
 
     data: Dataset
     preprocessing: Preprocessing
     stages: tuple[Stage, ...]
-    finish: Callable[["Plan", Params, Any], Params] = lambda plan, params, settings: params
+    finish: Callable[["Plan", Params, Any, Progress], Params] = lambda plan, params, *_: params
     start: Callable[[], Params] = dict
 
+    @cached_property
+    def inputs(self) -> Dataset:
+        """The data as the trainer takes it.
+
+        Flat rows of floats are preprocessed here, once. That takes no more memory, and leaves none
+        of their statistics in the compiled step, which the folds of a search can then share.
+        """
+        if not self._is_preprocessed_once:
+            return self.data
+        apply = compiled(self.description, "preprocess")
+        splits = {name: getattr(self.data, name) for name in ("train", "validation", "test")}
+        done = {n: s._replace(x=apply({}, 0, s.x)) for n, s in splits.items() if len(s.y)}
+        return replace(self.data, **done)
+
     @property
+    def preprocess_inputs(self) -> Preprocess:
+        """From `inputs` to what the models take."""
+        return _as_it_is if self._is_preprocessed_once else self.preprocessing
+
+    @property
+    def _is_preprocessed_once(self) -> bool:
+        return len(self.data.shape) == 1 and self.data.train.x.dtype.kind == "f"
+
+    @cached_property
     def description(self) -> Description:
+        """Of the model that it trains."""
         model, data = self.stages[-1].model, self.data
         return Description(
             model, self.preprocessing, data.classes, data.example_shape, data.columns
         )
 
 
+def _as_it_is(x: Any) -> Any:
+    return x
+
+
 @settings_class
 class Settings:
-    """A subclass adds its own settings, and says how they become a plan."""
+    """All that decides a run's result, besides its data. Each field is a flag and a keyword.
+
+    A subclass adds its own settings, and says in `plan` what they train.
+    """
 
     # The settings that name a run's folder, and that always show in a table of results.
     headline: ClassVar[tuple[str, ...]] = ("seed",)
@@ -59,11 +99,11 @@ class Settings:
         is_path=True,
     )
     label_column: str = setting(
-        "label", "A .csv's column of classes; empty if it has none.", sweeps=False, is_late=True
+        "label", "A .csv's column of classes; empty if it has none.", sweeps=False
     )
-    ignore_columns: tuple[str, ...] = setting((), "A .csv's columns to leave out.", is_late=True)
+    ignore_columns: tuple[str, ...] = setting((), "A .csv's columns to leave out.")
     image_size: int = setting(
-        0, "Shrink image files to this longest side; 0 is 128.", bounds=(0, 4096), is_late=True
+        0, "Shrink image files to this longest side; 0 is 128.", bounds=(0, 4096)
     )
     extra: bool = setting(False, "Also train on SVHN's extra split.")
     classes: tuple[str, ...] = setting((), "Keep only these classes; an empty list keeps all.")
@@ -76,15 +116,27 @@ class Settings:
     validation_share: float | None = setting(
         0.0, "The share of the training examples to hold out.", bounds=(0, 1)
     )
+    test_share: float = setting(
+        0.2, "The share to test on, if the data sets none aside; 0 trains on all.", bounds=(0, 0.99)
+    )
+    calibration_share: float = setting(
+        0.0,
+        "With no validation data, probabilities are calibrated on this share of the training "
+        "examples, and 1,000 at most. They join training for its last fifth.",
+        bounds=(0, 0.5),
+    )
+    patience: int = setting(
+        0, "Stop after this many epochs with no better validation result; 0 never stops early."
+    )
     epochs: int | None = setting(1, "Passes over the training data.", bounds=(0, 10**6))
     batch_size: int = setting(100, "Examples per step, over all devices.", bounds=(1, 2**31 - 1))
     learning_rate: float | None = setting(1e-3, "The peak step size.", traced=True)
     schedule: str = setting("linear", "How the step size falls.", choices=tuple(SCHEDULES))
     precision: str = setting(
         "float32",
-        "Of the networks' products in training. Weights, losses and the solve stay in float32.",
-        choices=PRECISIONS,
-        is_late=True,
+        "Of the networks' products in training. float32 is as accurate on an accelerator as on a "
+        "CPU; tensorfloat32 lets a GPU or TPU round the operands.",
+        choices=tuple(PRECISIONS),
     )
     C: float = setting(0.0, "The weight of the hinge.", traced=True)
     seed: int = setting(0, "Seeds the weights, the batches and all noise.", traced=True)
@@ -97,7 +149,19 @@ class Settings:
         """Settings of this kind, with the values of `other` wherever it has them."""
         return cls(**{name: v for name, v in vars(other).items() if name in declarations(cls)})
 
+    @property
+    def trains_classifier(self) -> bool:
+        """Whether a stage that classifies does so with these settings."""
+        return True
+
+    def misfit(self, entry: dict[str, Any]) -> float:
+        """What `patience` watches in an entry of the history: `criterion`, or else the ELBO."""
+        if self.criterion not in entry and "val_elbo" not in entry:
+            raise UserError(f"--patience watches {self.criterion}, which this model does not log.")
+        return entry[self.criterion] if self.criterion in entry else -entry["val_elbo"]
+
     def selection(self) -> Selection:
+        """The settings that decide which examples are read, and what each is used for."""
         return Selection(
             self.dataset,
             self.classes,
@@ -108,16 +172,13 @@ class Settings:
             label_column=self.label_column,
             ignore_columns=self.ignore_columns,
             image_size=self.image_size,
+            test_share=self.test_share,
         )
 
     def resolved(self, data: Dataset) -> Sequence[Self]:
         """These settings with nothing left unset: several, if validation is to choose."""
         return [self]
 
-    def start(self) -> Params:
-        """Trained weights that the first stage takes over."""
-        return {}
-
     def plan(self, data: Dataset) -> Plan:
-        """It may not depend on any traced setting."""
+        """The preprocessing and the stages. They may not depend on any traced setting."""
         raise NotImplementedError

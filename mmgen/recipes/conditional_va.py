@@ -16,6 +16,8 @@ from mmgen.settings import setting, settings_class
 
 @settings_class
 class ConditionalVaSettings(MaxMarginSettings):
+    """M1 + M2, on a VAE that is pre-trained or given."""
+
     headline: ClassVar[tuple[str, ...]] = ("seed",)
 
     C: float = setting(1.0, "The weight of the cross-entropy.", traced=True, bounds=(1e-9, 1e9))
@@ -23,6 +25,8 @@ class ConditionalVaSettings(MaxMarginSettings):
     def plan(self, data: Dataset) -> Plan:
         if self.pretrain != "vae" or not (self.pretrain_epochs or self.init_from):
             raise UserError("The conditional VA needs a VAE: set --pretrain_epochs or --init_from.")
+        if self.cost:
+            raise UserError("The conditional VA has no hinge, so leave --cost out.")
         joint = MaxMarginSettings.plan(self, data)
         stage = self.stage("conditional", ConditionalVa(self.vae(data)), data)
         stages = (*joint.stages[:-1], replace(stage, hand_over=_as_base, optimizer=_base_frozen))

@@ -1,6 +1,7 @@
-"""Defaults that follow from the data, for people who bring their own."""
+"""Where a run's settings are settled, and the defaults that follow from the data."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,9 @@ from mmgen.recipes.base import Settings
 from mmgen.recipes.dpbn import DpbnSettings
 from mmgen.recipes.max_margin import MaxMarginSettings
 from mmgen.recipes.networks import CnnSettings
-from mmgen.settings import declarations
+from mmgen.settings import declarations, validated
+
+Rule = Callable[[Any, Dataset], Settings]
 
 CMMVA = MaxMarginSettings(
     epochs=40,
@@ -38,9 +41,34 @@ MMVA = MaxMarginSettings(
     smoothing=1.0,
 )
 
+_CALIBRATION_SHARE = 0.1
 _LARGEST_SMALL_IMAGE = 40
 _MOST_EPOCHS = 500
 _EXAMPLES_SEEN = 1_500_000
+
+
+def settled(
+    recipe: Settings, chosen: Mapping[str, Any], data: Dataset, rule: Rule
+) -> list[Settings]:
+    """The settings of one point of a grid, with nothing left unset.
+
+    Args:
+        recipe: An experiment's own values.
+        chosen: The user's, which override all others.
+        data: What will be trained on.
+        rule: Fits the recipe to the data: one of the functions below.
+
+    Returns:
+        One settings object, or several if validation is to choose among them. Values that follow
+        from other settings, such as the paper's weight decay from C, are filled in last.
+    """
+    settings = validated(replace(rule(recipe, data), **chosen))
+    return [validated(each) for each in settings.resolved(data)]
+
+
+def unchanged(settings: Settings, data: Dataset) -> Settings:
+    """The recipe as it is, on any data."""
+    return settings
 
 
 def max_margin(settings: MaxMarginSettings, data: Dataset) -> MaxMarginSettings:
@@ -49,6 +77,7 @@ def max_margin(settings: MaxMarginSettings, data: Dataset) -> MaxMarginSettings:
     if settings.network == "table" or len(data.shape) != 3:
         sized = replace(
             MMVA,
+            calibration_share=_CALIBRATION_SHARE,
             # The ELBO grows with the values, and on few rows a heavy hinge learns them by heart.
             C=round(max(MMVA.C, values / 25) * min(max(examples / 2000, 0.2), 1), 1),
             latents=min(max(values // 2, 2), 20 if values <= 256 else 50),
@@ -59,6 +88,7 @@ def max_margin(settings: MaxMarginSettings, data: Dataset) -> MaxMarginSettings:
     is_large = max(data.shape[:2]) > _LARGEST_SMALL_IMAGE
     sized = replace(
         settings,
+        calibration_share=_CALIBRATION_SHARE,
         network="deep_convnet" if is_large else "mnist_convnet",
         batch_size=min(max(examples // 100, 32), 200),
     )
@@ -66,6 +96,7 @@ def max_margin(settings: MaxMarginSettings, data: Dataset) -> MaxMarginSettings:
 
 
 def dpbn(settings: DpbnSettings, data: Dataset) -> DpbnSettings:
+    """One layer, in the range that the values have."""
     features = max(min(math.prod(data.shape) // 2, 24), 1)
     data_range = "real" if white_level(data) is None else "unit"
     examples = len(data.train.y)
@@ -78,13 +109,14 @@ def dpbn(settings: DpbnSettings, data: Dataset) -> DpbnSettings:
     return replace(sized, epochs=_epochs(sized, examples, steps=750))
 
 
-def unless_pixels(settings: Any, data: Dataset) -> Any:
-    """A paper's recipe as it is for pixels that it can take, and suited to any other data."""
+def dpbn_unless_pixels(settings: DpbnSettings, data: Dataset) -> DpbnSettings:
+    """The paper's recipe as it is on pixels, and `dpbn` on any other data."""
+    return settings if white_level(data) else replace(dpbn(settings, data), epochs=settings.epochs)
+
+
+def max_margin_unless_pixels(settings: CnnSettings, data: Dataset) -> CnnSettings:
+    """A paper's recipe as it is on pixels that it can take, and `max_margin` on any other data."""
     is_pixels, is_images = white_level(data) is not None, len(data.shape) == 3
-    if isinstance(settings, DpbnSettings):
-        return settings if is_pixels else replace(dpbn(settings, data), epochs=settings.epochs)
-    if not isinstance(settings, CnnSettings):
-        return settings
     if {"table": True, "mlp": is_pixels}.get(settings.network, is_images):
         return settings
     # What chose the data stays, and so do a baseline's own stages and weights.

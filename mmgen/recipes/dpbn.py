@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 import optax
 from jaxtyping import Array, Float
 
@@ -24,10 +25,10 @@ from mmgen.models.tied import TiedAutoencoder
 from mmgen.models.untied_vae import UntiedVae
 from mmgen.protocol import Params
 from mmgen.recipes import optimizers
-from mmgen.recipes.base import Plan, Settings
+from mmgen.recipes.base import Plan, Progress, Settings
 from mmgen.recipes.frozen_features import fit_classifier, fit_codes
 from mmgen.settings import setting, settings_class
-from mmgen.training.stage import Stage
+from mmgen.training.stage import Partial, Stage
 
 
 class _Kind(NamedTuple):
@@ -53,8 +54,14 @@ _DEEP_EXAMPLES_PER_CLASS = 500
 _DEEP_VALIDATION_SHARE = 0.1
 
 
+def _hyphenated(sizes: Any) -> str:
+    return "-".join(map(str, np.atleast_1d(sizes)))
+
+
 @settings_class
 class DpbnSettings(Settings):
+    """An auto-encoder of MaxEnt layers, with a classifier on its code."""
+
     headline: ClassVar[tuple[str, ...]] = ("model", "data_range", "layers", "C", "seed")
     tuned: ClassVar[tuple[str, ...]] = ("weight_decay",)
     tasks: ClassVar[tuple[str, ...]] = (
@@ -71,7 +78,9 @@ class DpbnSettings(Settings):
     unit_map: str = setting(
         "sigmoid", "How logits become the unit range.", choices=("sigmoid", "ted")
     )
-    layers: str = setting("24", "Each layer's number of features, such as 48-24-12.")
+    layers: str = setting(
+        "24", "Each layer's number of features, such as 48-24-12.", parse=_hyphenated
+    )
     hidden_range: str = setting(
         "same", "The range of the hidden layers' activations.", choices=("same", *_RANGES)
     )
@@ -121,6 +130,10 @@ class DpbnSettings(Settings):
             )
         return tuple(map(int, self.layers.split("-")))
 
+    @property
+    def trains_classifier(self) -> bool:
+        return self.C > 0
+
     def selection(self) -> Selection:
         selection, is_deep = Settings.selection(self), len(self.sizes) > 1
         if is_deep and self.validation_share is None:
@@ -165,8 +178,8 @@ class DpbnSettings(Settings):
                 models = {f"rbm{index + 1}": Rbm(*shape, index) for index in range(len(ranges))}
             # --learning_rate is the last model's, and the others keep their usual ratio to it.
             ratio = kind.learning_rate / _MODELS[self.model].learning_rate
-            optimizer = partial(DpbnSettings.update_rule, ratio=ratio)
-            hyper = partial(DpbnSettings.hyper, num_examples=len(data.train.y), has_hinge=is_last)
+            optimizer = Partial(DpbnSettings.update_rule, ratio=ratio)
+            hyper = Partial(DpbnSettings.hyper, num_examples=len(data.train.y), has_hinge=is_last)
             epochs = (self.epochs or 0) if is_last else self.pretrain_epochs
             stage = partial(Stage, classifies=is_last, precision=self.precision)
             stages += [
@@ -195,5 +208,6 @@ class DpbnSettings(Settings):
         return optax.chain(optimizers.relative_adam(rate), optax.scale(ratio))
 
 
-def _finish(plan: Plan, params: Params, settings: DpbnSettings) -> Params:
-    return fit_classifier(plan, params, settings, standardize=True) | fit_codes(plan, params)
+def _finish(plan: Plan, params: Params, settings: DpbnSettings, progress: Progress) -> Params:
+    params = fit_classifier(plan, params, settings, progress, standardize=True)
+    return params | fit_codes(plan, params)

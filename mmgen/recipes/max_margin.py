@@ -3,38 +3,33 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, ClassVar, Self, get_args
 
-import jax
-import jax.numpy as jnp
+import flax.linen as nn
 import optax
-from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float
 
 from mmgen.data.dataset import Dataset
-from mmgen.data.preprocessing import ContrastNormalized, Pixels, Standardized
 from mmgen.errors import UserError
 from mmgen.losses.gaussian import Estimator
 from mmgen.models.classifier import Hyper
-from mmgen.models.cnn import Cnn
 from mmgen.models.likelihoods import Bernoulli, Gaussian, Likelihood
 from mmgen.models.max_margin import MaxMarginVae
 from mmgen.protocol import Params
-from mmgen.recipes.base import Plan
+from mmgen.recipes.base import Plan, Progress
 from mmgen.recipes.frozen_features import fit_classifier
-from mmgen.recipes.networks import CnnSettings
+from mmgen.recipes.init_from import starting_weights
+from mmgen.recipes.networks import CnnSettings, flax_module
 from mmgen.settings import setting, settings_class
-from mmgen.store import weights
-from mmgen.store.folder import RunFolder
-from mmgen.training.stage import Stage, carry_over
+from mmgen.training.stage import Partial, Stage, carry_over
 
 _LEAST_VARIANCE = 0.05  # Or a column that is mostly one value has an unbounded likelihood.
-_VAE_PARTS = ("encoder", "posterior", "decoder")
 
 
 @settings_class
 class MaxMarginSettings(CnnSettings):
+    """A VAE trained jointly with the hinge."""
+
     headline: ClassVar[tuple[str, ...]] = ("C", "seed")
 
     C: float = setting(
@@ -52,6 +47,10 @@ class MaxMarginSettings(CnnSettings):
         bounds=(0, 0.99),
     )
     latents: int = setting(50, "The size of z.", bounds=(1, 2**16))
+    decoder: nn.Module | None = setting(
+        None, "A Flax module in place of the network's.", is_flag=False, parse=flax_module
+    )
+    kl_weight: float = setting(1.0, "The weight of the KL in training: a β-VAE's β.", traced=True)
     binarize: bool = setting(False, "Draw binary pixels afresh for each batch.")
     features: str = setting(
         "hidden",
@@ -71,68 +70,61 @@ class MaxMarginSettings(CnnSettings):
     )
     pegasos_steps: int = setting(200_000, "Used when C is 0.", bounds=(1, 10**8))
 
+    @property
+    def trains_classifier(self) -> bool:
+        return self.C > 0
+
     def resolved(self, data: Dataset) -> Sequence[Self]:
         # With C = 0 no label may reach the networks.
         skips = self.init_from or (self.pretrain == "cnn" and self.C == 0)
         own = replace(self, pretrain_epochs=0) if skips else self
         return CnnSettings.resolved(own, data)
 
-    def start(self) -> Params:
-        if not self.init_from:
-            return {}
-        path = Path(self.init_from).expanduser()
-        params = weights.read(path) if path.is_file() else RunFolder.find(path).read_model()[1]
-        if not (parts := {name: params[name] for name in _VAE_PARTS if name in params}):
-            raise UserError(
-                f"--init_from={path} holds no encoder or decoder. Name a VAE's weights."
-            )
-        return parts
-
     def plan(self, data: Dataset) -> Plan:
         model = self.vae(data)
-        start = partial(_fitting_start, self, model)
         joint = self.stage("max-margin", model, data)
-        if self.init_from or (self.pretrain_epochs and self.pretrain == "vae"):
+        if self.init_from:
+            joint = replace(joint, hand_over=_with_given_classifier)
+        elif self.pretrain_epochs and self.pretrain == "vae":
             joint = replace(joint, hand_over=_with_zero_classifier)
+        start = partial(starting_weights, self.init_from, model, data.classes)
         stages = (*self.pretraining(data), joint)
-        return Plan(data, self.preprocessing(data), stages, fit_classifier, start)
+        return Plan(data, self.preprocessing(data), stages, _finish, start)
 
     def vae(self, data: Dataset) -> MaxMarginVae:
-        preprocessing = self.preprocessing(data)
-        if self.binarize and not isinstance(preprocessing, Pixels):
+        """The model that is trained jointly."""
+        likelihood: Likelihood = Gaussian(0.0 if self.normalize_contrast else _LEAST_VARIANCE)
+        if self.preprocessing(data).suits_bernoulli:
+            likelihood = Bernoulli()
+        elif self.binarize:
             raise UserError("--binarize needs plain pixels, which these values are not.")
-        likelihoods: dict[type, Likelihood] = {
-            Pixels: Bernoulli(),
-            ContrastNormalized: Gaussian(),
-            Standardized: Gaussian(_LEAST_VARIANCE),
-        }
-        likelihood = likelihoods[type(preprocessing)]
+        heads = likelihood.output_shape(data.shape)[-1] // data.shape[-1]
         estimator: Any = self.estimator
         return MaxMarginVae(
-            architecture=self.architecture(data, self.latents, likelihood.heads),
+            **vars(self.cnn(data)),
+            decoder=self.decoder or self.networks(data, heads)[1],
+            latents=self.latents,
             likelihood=likelihood,
-            classes=len(data.classes),
+            has_missing=self.masking > 0 or data.has_missing,
             feature_source=self.features,
             estimator=estimator,
             num_samples=self.num_samples,
             analytic_kl=self.analytic_kl,
             binarize=self.binarize,
-            initializer=self.initializer,
             classifier_dropout=self.classifier_dropout,
         )
 
     def pretraining(self, data: Dataset) -> tuple[Stage, ...]:
+        """The stage before joint training, if there is one."""
         if not self.pretrain_epochs:
             return ()
-        model: Cnn | MaxMarginVae = self.vae(data)
-        if self.pretrain == "cnn":
-            without_dropout = replace(self, dropout=0.0, feature_dropout=0.0).architecture(data)
-            model = Cnn(without_dropout, len(data.classes), self.initializer)
+        without_dropout = replace(self, dropout=0.0, feature_dropout=0.0)
+        model = without_dropout.cnn(data) if self.pretrain == "cnn" else self.vae(data)
         stage = Stage(
             name=self.pretrain,
             model=model,
             optimizer=_pretraining_rule,
-            hyper=partial(_pretraining_hyper, num_examples=len(data.train.y)),
+            hyper=Partial(_pretraining_hyper, num_examples=len(data.train.y)),
             epochs=self.pretrain_epochs,
             batch_size=self.batch_size,
             classifies=self.pretrain == "cnn",
@@ -146,7 +138,8 @@ class MaxMarginSettings(CnnSettings):
         # Only a cold start collapses, so features that are already trained get the exact hinge.
         is_warm = (self.pretrain_epochs or self.init_from) and self.features == "hidden"
         C = self.C * self.C_start**hyper.temperature
-        return hyper._replace(C=C, temperature=0.0 if is_warm else hyper.temperature)
+        temperature = 0.0 if is_warm else hyper.temperature
+        return hyper._replace(C=C, temperature=temperature, kl_weight=self.kl_weight)
 
 
 def _pretraining_rule(settings: MaxMarginSettings, steps: int) -> optax.GradientTransformation:
@@ -154,7 +147,7 @@ def _pretraining_rule(settings: MaxMarginSettings, steps: int) -> optax.Gradient
 
 
 def _pretraining_hyper(settings: MaxMarginSettings, done: Array, num_examples: int) -> Hyper:
-    hyper = CnnSettings.hyper(settings, done, num_examples)
+    hyper = CnnSettings.hyper(settings, done, num_examples)._replace(kl_weight=settings.kl_weight)
     return hyper if settings.pretrain == "cnn" else hyper._replace(C=0.0)
 
 
@@ -162,21 +155,9 @@ def _with_zero_classifier(fresh: Params, previous: Params) -> Params:
     return carry_over(fresh, previous) | {"classifier": optax.tree.zeros_like(fresh["classifier"])}
 
 
-def _fitting_start(settings: MaxMarginSettings, model: MaxMarginVae) -> Params:
-    start, origin = settings.start(), settings.init_from
-    if not start:
-        return start
-    example = jnp.zeros((1, *model.architecture.shape))
-    fresh = jax.eval_shape(model.init, jax.random.key(0), example)
-    given, wanted = (
-        {name: leaf.shape for name, leaf in flatten_dict(params, sep="/").items()}
-        for params in (start, {part: fresh[part] for part in start})
-    )
-    for name in sorted(given.keys() | wanted.keys()):
-        if given.get(name) != wanted.get(name):
-            raise UserError(
-                f"--init_from={origin} does not fit this network: its {name} is "
-                f"{given.get(name, 'absent')}, and the network's is {wanted.get(name, 'absent')}. "
-                "Use the same --network, --latents and image size."
-            )
-    return start
+def _with_given_classifier(fresh: Params, previous: Params) -> Params:
+    return carry_over(_with_zero_classifier(fresh, {}), previous)
+
+
+def _finish(plan: Plan, params: Params, settings: MaxMarginSettings, progress: Progress) -> Params:
+    return fit_classifier(plan, params, settings, progress, cost=settings.cost)

@@ -2,9 +2,9 @@
 
 import dataclasses
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Self
 
+import flax.linen as nn
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
@@ -15,15 +15,27 @@ from mmgen.data.scaling import standardized, white_level
 from mmgen.errors import UserError
 from mmgen.models.classifier import Hyper
 from mmgen.models.cnn import Cnn
-from mmgen.nets.architecture import NETWORKS, Architecture, require_images
 from mmgen.nets.modules import INITIALIZERS
+from mmgen.nets.papers import NETWORKS, Networks, Sizes, require_images
 from mmgen.protocol import Model
-from mmgen.recipes import optimizers
+from mmgen.recipes import costs, optimizers
 from mmgen.recipes.base import Plan, Settings
 from mmgen.settings import setting, settings_class
-from mmgen.training.stage import Stage
+from mmgen.training.stage import Partial, Stage
 
 _DROPOUT_BOUNDS = (0, 0.99)
+
+
+def flax_module(value: Any) -> nn.Module:
+    """Refuses anything else as an encoder or a decoder."""
+    if isinstance(value, type):
+        raise UserError(f"Pass an instance of the network, as {value.__name__}(), not its class.")
+    if not isinstance(value, nn.Module):
+        raise UserError(
+            f"A network must be a flax.linen.Module, and a {type(value).__name__} is not one. "
+            "Call an NNX module from one, through flax.nnx.bridge.to_linen."
+        )
+    return value
 
 
 @settings_class
@@ -32,6 +44,13 @@ class CnnSettings(Settings):
 
     C: float = setting(1000.0, "The weight of the hinge.", traced=True, bounds=(1e-9, 1e9))
     margin: float = setting(1.0, "The cost of a wrong class.", traced=True)
+    cost: tuple[tuple[float, ...], ...] = setting(
+        (),
+        "Instead of --margin, each true class's cost for each prediction, in the order of the "
+        "classes: rows such as '0,1;5,0', or a .csv or .npy file.",
+        sweeps=False,
+        parse=costs.parse,
+    )
     smoothing: float = setting(
         0.3,
         "The share of training over which the hinge's temperature falls from 1 to 0. Without it, "
@@ -55,6 +74,21 @@ class CnnSettings(Settings):
     optimizer: str = setting("adam", "The update rule.", choices=tuple(optimizers.OPTIMIZERS))
     shrinkage: float = setting(0.0, "Decoupled weight decay, as in AdamW.", traced=True)
     network: str = setting("mnist_convnet", "The architecture.", choices=tuple(NETWORKS))
+    width: int = setting(
+        0,
+        "The units of a dense network's layers, or the channels of a convolutional one's first "
+        "layer, to which the others keep their ratio; 0 is the network's own.",
+        bounds=(0, 2**14),
+    )
+    depth: int = setting(
+        0,
+        "A dense network's hidden layers, or a convolutional one's layers between two poolings; 0 "
+        "is the network's own.",
+        bounds=(0, 64),
+    )
+    encoder: nn.Module | None = setting(
+        None, "A Flax module in place of the network's.", is_flag=False, parse=flax_module
+    )
     initializer: str = setting("he", "Of the hidden layers.", choices=tuple(INITIALIZERS))
     input_noise: float = setting(0.0, "The deviation of Gaussian noise on the encoder's input.")
     masking: float = setting(
@@ -62,11 +96,10 @@ class CnnSettings(Settings):
         "The mean share of values hidden from the encoder in training, which teaches it to do "
         "without them.",
         bounds=(0, 0.5),
-        is_late=True,
     )
     dropout: float = setting(0.5, "The rate inside the encoder.", bounds=_DROPOUT_BOUNDS)
     feature_dropout: float = setting(0.5, "The rate on its last layer.", bounds=_DROPOUT_BOUNDS)
-    augment: bool = setting(False, "Shift, shear and warp each image afresh.", is_late=True)
+    augment: bool = setting(False, "Shift, shear and warp each image afresh.")
     normalize_contrast: bool = setting(False, "Use global and local contrast normalisation.")
 
     def resolved(self, data: Dataset) -> Sequence[Self]:
@@ -81,20 +114,30 @@ class CnnSettings(Settings):
         return [dataclasses.replace(self, **unset)]
 
     def plan(self, data: Dataset) -> Plan:
-        model = Cnn(self.architecture(data), len(data.classes), self.initializer)
-        return Plan(data, self.preprocessing(data), (self.stage("cnn", model, data),))
+        return Plan(data, self.preprocessing(data), (self.stage("cnn", self.cnn(data), data),))
 
-    def architecture(self, data: Dataset, latents: int = 1, heads: int = 1) -> Architecture:
-        build = NETWORKS[self.network]
-        net = build(data.shape, latents, heads, self.dropout, self.feature_dropout)
-        return dataclasses.replace(
-            net,
+    def cnn(self, data: Dataset) -> Cnn:
+        """The encoder with a classifier."""
+        return Cnn(
+            encoder=self.encoder or self.networks(data)[0],
+            shape=data.shape,
+            classes=len(data.classes),
             input_noise=self.input_noise,
             masking=self.masking,
-            reads_missing=self.masking > 0 or data.has_missing,
+        )
+
+    def networks(self, data: Dataset, heads: int = 1) -> Networks:
+        """Those that `network` names, whose decoder has `heads` outputs for each value."""
+        sizes = Sizes(data.shape, heads, self.dropout, self.feature_dropout, self.width, self.depth)
+        encoder, decoder = NETWORKS[self.network](sizes)
+        reads_missing = self.masking > 0 or data.has_missing
+        return (
+            encoder.clone(initializer=self.initializer, reads_missing=reads_missing),
+            decoder.clone(initializer=self.initializer),
         )
 
     def preprocessing(self, data: Dataset) -> Preprocessing:
+        """Scales pixels, and standardises anything else."""
         white = white_level(data)
         if not self.normalize_contrast:
             return Pixels(white) if white else standardized(data)
@@ -106,18 +149,23 @@ class CnnSettings(Settings):
         return ContrastNormalized(white)
 
     def stage(self, name: str, model: Model, data: Dataset) -> Stage:
-        hyper = partial(type(self).hyper, num_examples=len(data.train.y))
+        """Trains `model` for `epochs`, with these settings' objective and optimiser."""
+        costs.check(self.cost, data.classes)
+        hyper = Partial(type(self).hyper, num_examples=len(data.train.y))
         if self.augment:
             require_images(data.shape, "--augment")
         parts = name, model, CnnSettings.update_rule, hyper, self.epochs or 0, self.batch_size
         return Stage(*parts, precision=self.precision, augments=self.augment)
 
     def hyper(self, done: Float[Array, ""], num_examples: int) -> Hyper:
+        """The objective's values when this share of the stage is done."""
         temperature = jnp.where(done < self.smoothing, 1 - done / self.smoothing, 0)
         variance = 1.0 if self.prior_variance is None else self.prior_variance
         decay = 0.0 if self.weight_decay is None else self.weight_decay
-        return Hyper(self.C, self.margin, temperature, variance, decay, num_examples)
+        margin = jnp.array(self.cost) if self.cost else self.margin
+        return Hyper(self.C, margin, temperature, variance, decay, num_examples)
 
     def update_rule(self, steps: int) -> optax.GradientTransformation:
+        """The optimiser, with its schedule over this many steps."""
         rate = optimizers.schedule(self.schedule, self.learning_rate, steps)
         return optimizers.OPTIMIZERS[self.optimizer](rate, self.shrinkage)

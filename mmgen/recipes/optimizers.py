@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from mmgen.protocol import Params
 
 Share = Float[Array, ""]
+Matrix = Float[Array, "rows columns"]
 
 _WARM_UP = 0.05
 _MUON_RMS = 0.6
@@ -30,7 +31,7 @@ SCHEDULES: dict[str, Callable[[Share], Share]] = {
 
 
 def schedule(name: str, peak: Any, steps: int) -> optax.Schedule:
-    # Taken at the middle of each step, so that neither the first nor the last has size zero.
+    """One of `SCHEDULES`, taken at the middle of each step so that none has size zero."""
     return lambda step: peak * SCHEDULES[name]((step + 0.5) / steps)
 
 
@@ -48,15 +49,18 @@ def muon(rate: optax.Schedule, shrinkage: Any) -> optax.GradientTransformation:
     def label(leaf: Array) -> str:
         return "muon" if leaf.ndim == 4 and min(leaf.shape[2:]) > 8 else "adam"
 
-    def orthogonalized(update: Array, _: Array | None) -> Array:
-        matrix = update.reshape(-1, update.shape[-1])
-        return (_orthogonalized(matrix) * _MUON_RMS * len(matrix) ** 0.5).reshape(update.shape)
+    def orthogonalized(updates: Any, _: Any) -> Any:
+        kernels, structure = jax.tree.flatten(updates)
+        matrices = _orthogonalized([kernel.reshape(-1, kernel.shape[-1]) for kernel in kernels])
+        scaled = (
+            (matrix * _MUON_RMS * len(matrix) ** 0.5).reshape(kernel.shape)
+            for matrix, kernel in zip(matrices, kernels, strict=True)
+        )
+        return jax.tree.unflatten(structure, scaled)
 
     directions = {
         "adam": optax.scale_by_adam(b2=0.99),
-        "muon": optax.chain(
-            optax.trace(0.9, nesterov=True), optax.stateless_with_tree_map(orthogonalized)
-        ),
+        "muon": optax.chain(optax.trace(0.9, nesterov=True), optax.stateless(orthogonalized)),
     }
     return optax.chain(
         optax.partition(directions, lambda params: jax.tree.map(label, params)),
@@ -82,22 +86,38 @@ def relative_adam(rate: optax.Schedule) -> optax.GradientTransformation:
 OPTIMIZERS = {"adam": adam, "muon": muon}
 
 
-def _orthogonalized(matrix: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
-    """Five Newton-Schulz steps that bring every singular value near one.
+def _orthogonalized(matrices: list[Matrix]) -> list[Matrix]:
+    """Brings every singular value near one."""
+    matrices = [matrix / (jnp.linalg.norm(matrix) + 1e-12) for matrix in matrices]
 
-    Optax's multiply the tall matrix at every step. These work on its small Gram matrix.
-    """
-    matrix = matrix / (jnp.linalg.norm(matrix) + 1e-12)
-    identity = jnp.eye(matrix.shape[1])
+    def one_by_one(grams: list[Matrix]) -> list[Matrix]:
+        return [_inverse_root(gram) for gram in grams]
+
+    def together(grams: list[Matrix]) -> list[Matrix]:
+        """An accelerator would otherwise wait on some 20 tiny products for each kernel."""
+        roots = {}
+        for size in {len(gram) for gram in grams}:
+            alike = jnp.stack([gram for gram in grams if len(gram) == size])
+            roots[size] = iter(jax.vmap(_inverse_root)(alike))
+        return [next(roots[len(gram)]) for gram in grams]
+
+    # A Gram matrix squares the condition number, so it cannot take an accelerator's rounding.
+    with jax.default_matmul_precision("highest"):
+        grams = [matrix.T @ matrix for matrix in matrices]
+        roots = jax.lax.platform_dependent(grams, cpu=one_by_one, default=together)
+        return [matrix @ root for matrix, root in zip(matrices, roots, strict=True)]
+
+
+def _inverse_root(gram: Matrix) -> Matrix:
+    """Five Newton-Schulz steps. Optax's multiply the tall matrix at each, and these its Gram."""
+    identity = jnp.eye(len(gram))
 
     def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         gram, total = state
         factor = 3.4445 * identity - 4.775 * gram + 2.0315 * gram @ gram
         return factor @ gram @ factor, total @ factor
 
-    # A Gram matrix squares the condition number, so it cannot take an accelerator's rounding.
-    with jax.default_matmul_precision("highest"):
-        return matrix @ jax.lax.fori_loop(0, 5, step, (matrix.T @ matrix, identity))[1]
+    return jax.lax.fori_loop(0, 5, step, (gram, identity))[1]
 
 
 def _kernels(params: Params) -> Params:

@@ -13,7 +13,7 @@ from mmgen.report.tables import format_setting
 from mmgen.store.folder import Result, RunFolder
 
 
-class Entry(NamedTuple):
+class Finished(NamedTuple):
     """A finished run, and the names of the settings that tell it from the others."""
 
     folder: RunFolder
@@ -25,7 +25,7 @@ class Entry(NamedTuple):
         return " ".join(f"{name}={format_setting(self.result.get(name))}" for name in names)
 
 
-def side_by_side(name: str, columns: int, workdir: Path, entries: Sequence[Entry]) -> None:
+def side_by_side(name: str, columns: int, workdir: Path, entries: Sequence[Finished]) -> None:
     """Each run's figure called `name`. Samples are led by the data that they imitate."""
     paths = [(entry.label(), entry.folder.figures / f"{name}.png") for entry in entries]
     if name == "samples":
@@ -35,7 +35,7 @@ def side_by_side(name: str, columns: int, workdir: Path, entries: Sequence[Entry
         pictures.captioned(shown, columns).save(workdir / f"{name}.png")
 
 
-def trade_off(metric: str, workdir: Path, entries: Sequence[Entry]) -> None:
+def trade_off(metric: str, workdir: Path, entries: Sequence[Finished]) -> None:
     """Test error against a test `metric` as C varies, averaged over seeds."""
     if "C" not in entries[0].varied:
         return

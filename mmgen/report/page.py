@@ -15,7 +15,7 @@ from mmgen.data.sources import load_again
 from mmgen.errors import UserError
 from mmgen.inference.trained import TrainedModel
 from mmgen.report import run_figures
-from mmgen.report.comparison import Entry, trade_off
+from mmgen.report.comparison import Finished, trade_off
 from mmgen.report.tables import format_setting, results_cells, varied_settings
 from mmgen.store.files import write_text
 from mmgen.store.folder import RunFolder
@@ -31,7 +31,7 @@ def write(workdir: Path, dataset: str = "", data_dir: str = "") -> Path:
     configs = [folder.read_config() for folder in folders]
     varied = tuple(varied_settings([config["settings"] for config in configs]))
     entries = [
-        Entry(folder, config["settings"] | _outcome(folder), varied)
+        Finished(folder, config["settings"] | _outcome(folder), varied)
         for folder, config in zip(folders, configs, strict=True)
     ]
     entries.sort(key=lambda entry: [_order(entry.result.get(name)) for name in varied])
@@ -68,9 +68,9 @@ def _order(value: Any) -> tuple[float, str]:
     return (value, "") if isinstance(value, int | float) else (0, str(value))
 
 
-def _described(entry: Entry, load: Callable[..., Dataset]) -> dict[str, Any]:
+def _described(entry: Finished, load: Callable[..., Dataset]) -> dict[str, Any]:
     folder, config = entry.folder, entry.folder.read_config()
-    model, confusion, problem = TrainedModel(*folder.read_model()), None, ""
+    model, confusion, problem = TrainedModel.read(folder), None, ""
     try:
         data = load(*folder.data_reference())
     except UserError as error:

@@ -1,66 +1,92 @@
-"""A progress bar on a terminal, and plain lines anywhere else."""
+"""A progress bar on a terminal or in a notebook, and plain lines anywhere else."""
 
 import datetime
+import sys
 import time
-from typing import Self
+from typing import Any
 
-from rich import progress
-from rich.console import Console
-
+from mmgen.records import Record
 from mmgen.report.tables import format_metric
-from mmgen.training.trainer import Trainer
 
 _SECONDS_BETWEEN_LINES = 5.0
 _SECONDS_OF_SILENCE = 60.0
+_SECONDS_UNNOTICED = 2.0  # A task other than a stage is shown only if it takes longer.
 _SHOWN = ("error", "elbo", "mse", "sampling_efficiency", "log_likelihood")
 
 
 def say(text: str) -> None:
+    """Prints at once, even into a pipe."""
     print(text, flush=True)
 
 
 class ProgressDisplay:
-    def __init__(self, trainer: Trainer, step: int) -> None:
-        self._trainer = trainer
-        self._metrics = ""
-        self._first: tuple[float, int] | None = None  # The rate counts from here, past compiling.
-        self._printed_at = -_SECONDS_OF_SILENCE
-        console = Console()
-        self._bar = progress.Progress(
-            progress.BarColumn(bar_width=12),
-            progress.TextColumn("{task.description}", markup=False),
-            console=console,
-            disable=not console.is_terminal,
-        )
-        self._task = self._bar.add_task("compiling", total=trainer.steps, completed=step)
+    """Shows each `Record` that it is called with. `close` ends its last line."""
 
-    def __enter__(self) -> Self:
-        if not self._bar.disable:
-            self._bar.start()
-        return self
+    def __init__(self) -> None:
+        self._is_interactive = sys.stdout.isatty() or "ipykernel" in sys.modules
+        self._bar: Any = None
+        self._first, self._began, self._printed_at = Record(""), 0.0, 0.0
+        self._done, self._metrics = -1, ""
 
-    def __exit__(self, *_: object) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
-
-    def update(self, step: int, metrics: dict[str, float]) -> None:
-        trainer, now = self._trainer, time.monotonic()
-        if metrics:
-            split = "val" if any(name.startswith("val_") for name in metrics) else "train"
-            shown = [name for name in _SHOWN if f"{split}_{name}" in metrics]
-            values = (f"{name} {format_metric(name, metrics[f'{split}_{name}'])}" for name in shown)
-            self._metrics = f"  {split} {', '.join(values)}"
-        line = f"{trainer.stage.name} epoch {step / trainer.steps_per_epoch:.1f}"
-        line += f"/{trainer.stage.epochs}  step {step}"
-        if self._first is None:
-            self._first = now, step
-        else:
-            rate = (step - self._first[1]) / (now - self._first[0])
-            left = datetime.timedelta(seconds=round((trainer.steps - step) / rate))
-            line += f"  {rate * trainer.examples / trainer.steps_per_epoch:,.0f}/s  {left} left"
-        line += self._metrics
-        self._bar.update(self._task, completed=step, description=line)
-        pause = _SECONDS_BETWEEN_LINES if metrics else _SECONDS_OF_SILENCE
-        if self._bar.disable and (now - self._printed_at >= pause or step == trainer.steps):
+    def __call__(self, record: Record) -> None:
+        if not record.total:
+            self._begin(record)
+            say(record.text)
+            return
+        if record.text != self._first.text or record.done < self._done:
+            self._begin(record)
+        elif record.done == self._done:  # It is about another member of the same group.
+            return
+        self._done, now = record.done, time.monotonic()
+        if record.entry:
+            self._metrics = _summary(record.entry)
+        if not record.epochs and now - self._began < _SECONDS_UNNOTICED:
+            return
+        line = self._line(record, now - self._began)
+        is_brief = record.epochs and not record.entry
+        pause = _SECONDS_OF_SILENCE if is_brief else _SECONDS_BETWEEN_LINES
+        if self._is_interactive:
+            self._draw(record, line)
+        elif now - self._printed_at >= pause or record.done == record.total:
             say(line)
             self._printed_at = now
+
+    def close(self) -> None:
+        """Leaves the bar as it stands."""
+        if self._bar is not None:
+            self._bar.close()
+        self._bar = None
+
+    def _begin(self, record: Record) -> None:
+        """The rate counts from a task's first record, which comes after compiling."""
+        self.close()
+        self._first, self._began, self._printed_at = record, time.monotonic(), -float("inf")
+        self._done, self._metrics = -1, ""
+
+    def _line(self, record: Record, seconds: float) -> str:
+        share = record.done / record.total
+        line = f"{record.text} {share:.0%}"
+        if record.epochs:
+            epoch = f"{share * record.epochs:.1f}/{record.epochs}"
+            line = f"{record.text} epoch {epoch}  step {record.done}"
+        if gained := (record.done - self._first.done) / record.total:
+            if record.epochs:
+                line += f"  {gained * record.epochs * record.examples / seconds:,.0f}/s"
+            line += f"  {datetime.timedelta(seconds=round((1 - share) / gained * seconds))} left"
+        return line + self._metrics
+
+    def _draw(self, record: Record, line: str) -> None:
+        from tqdm import tqdm  # Its plain bar needs no notebook extension.
+
+        if self._bar is None:
+            layout = "{bar:12} {desc}"
+            self._bar = tqdm(total=record.total, file=sys.stdout, bar_format=layout, miniters=0)
+        self._bar.set_description_str(line, refresh=False)
+        self._bar.update(record.done - self._bar.n)
+
+
+def _summary(entry: dict[str, Any]) -> str:
+    split = "val" if any(name.startswith("val_") for name in entry) else "train"
+    shown = [name for name in _SHOWN if f"{split}_{name}" in entry]
+    values = (f"{name} {format_metric(name, entry[f'{split}_{name}'])}" for name in shown)
+    return f"  {split} {', '.join(values)}" if shown else ""

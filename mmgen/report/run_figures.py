@@ -40,7 +40,7 @@ def draw(
 
 def curves(folder: RunFolder, model: TrainedModel, data: Dataset) -> None:
     """One row for each stage, and one panel for each metric."""
-    stages: dict[str, list[logs.Record]] = {}
+    stages: dict[str, list[logs.Entry]] = {}
     for record in logs.read(folder.path):
         stages.setdefault(record["stage"], []).append(record)
     if not stages:

@@ -17,7 +17,7 @@ def format_metric(name: str, value: float) -> str:
 
 def format_setting(value: Any) -> str:
     if isinstance(value, list):
-        return ",".join(value)
+        return ",".join(map(str, value))
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 

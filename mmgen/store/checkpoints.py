@@ -1,103 +1,85 @@
-"""Orbax checkpoints of one run. They hold NumPy arrays, so they restore on any devices."""
+"""Checkpoints of one run: each an `.npz` of the state's arrays, which restores on any devices."""
 
 import re
 import shutil
-import tempfile
 import warnings
-import zlib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from mmgen.errors import UserError
+from mmgen.store import migration
+from mmgen.store.files import read_arrays, write_arrays
 
 _KEPT = 2  # The older one stands in if the newest is damaged.
-_CHECKSUM = "crc32"  # Orbax itself reads flipped bits without complaint.
 
 
 class Position(NamedTuple):
+    """How far a run has come: the index of a stage, and the steps done in it."""
+
     stage: int
     step: int
 
 
 class Checkpoint(NamedTuple):
+    """The leaves of a run's state at some position."""
+
     position: Position
     leaves: list[np.ndarray]
 
 
 def save(folder: Path, checkpoint: Checkpoint) -> None:
-    path = _path(folder, checkpoint.position)
-    path.parent.mkdir(exist_ok=True)
-    if checkpoint.position not in positions(folder):
-        # Orbax writes beside the target and renames, so a folder of this name is a whole one.
-        tree = {str(index): np.asarray(leaf) for index, leaf in enumerate(checkpoint.leaves)}
-        tree[_CHECKSUM] = _checksum(checkpoint.leaves)
+    """Writes a checkpoint whole or not at all, and then removes the old ones."""
+    path = folder / "stage{}-step{}.npz".format(*checkpoint.position)
+    folder.mkdir(exist_ok=True)
+    if checkpoint.position not in paths(folder):
         try:
-            _try_space(path.parent, sum(leaf.nbytes for leaf in tree.values()))
-            _checkpointer().save(path, tree)
-        except (OSError, ValueError) as error:  # TensorStore's full disk is a ValueError.
-            raise OSError(f"Cannot write {path}: {str(error).split(' [source')[0]}") from error
+            write_arrays(path, {str(index): leaf for index, leaf in enumerate(checkpoint.leaves)})
+        except OSError as error:
+            raise OSError(f"Cannot write {path}: {error.strerror}") from error
     prune(folder)
 
 
 def prune(folder: Path) -> None:
     """Keeps the newest few, and nothing that was left half written."""
-    kept = {_path(folder, position) for position in positions(folder)[-_KEPT:]}
-    for stale in set(folder.resolve().glob("*")) - kept:
-        shutil.rmtree(stale, ignore_errors=True)
+    for stale in set(folder.glob("*")) - set(list(paths(folder).values())[-_KEPT:]):
+        _remove(stale)
 
 
 def restore(folder: Path) -> Checkpoint | None:
     """The newest checkpoint that can be read, or None if the run has none."""
     damaged: list[Path] = []
-    for position in reversed(positions(folder)):
-        path = _path(folder, position)
+    for position, path in reversed(paths(folder).items()):
         try:
-            tree = _checkpointer().restore(path)
-            leaves = [tree[str(index)] for index in range(len(tree.keys() - {_CHECKSUM}))]
-            if _CHECKSUM in tree and tree[_CHECKSUM] != _checksum(leaves):
-                raise ValueError("Its arrays have changed.")
-        except Exception:  # Orbax wraps some read errors in a bare Exception.
+            arrays = migration.read_orbax(path) if path.is_dir() else read_arrays(path)
+        except UserError:
             damaged.append(path)
             continue
         for path in damaged:
             warnings.warn(f"{path} is damaged; resuming from the checkpoint before.", stacklevel=2)
-            shutil.rmtree(path)
-        return Checkpoint(position, leaves)
+            _remove(path)
+        return Checkpoint(position, [arrays[str(index)] for index in range(len(arrays))])
     if damaged:
         raise UserError(
-            f"No checkpoint in {folder} can be read. Delete that folder to start again."
+            f"The run cannot resume, since no checkpoint in {folder} can be read. Restore that "
+            "folder from a copy, or pass a new --tag to start again."
         )
     return None
 
 
-def positions(folder: Path) -> list[Position]:
-    matches = (re.fullmatch(r"stage(\d+)-step(\d+)", path.name) for path in folder.glob("*"))
-    return sorted(Position(*map(int, match.groups())) for match in matches if match)
+def paths(folder: Path) -> dict[Position, Path]:
+    """The checkpoints in a folder, oldest first."""
+    found = {
+        Position(int(match[1]), int(match[2])): path
+        for path in folder.glob("*")
+        if (match := re.fullmatch(r"stage(\d+)-step(\d+)(\.npz)?", path.name))
+    }
+    return dict(sorted(found.items()))
 
 
-def _path(folder: Path, position: Position) -> Path:
-    return folder.resolve() / f"stage{position.stage}-step{position.step}"
-
-
-def _try_space(folder: Path, size: int) -> None:
-    """Meets a full disk or quota before Orbax does, whose threads would each print a traceback."""
-    with tempfile.TemporaryFile(dir=folder) as file:
-        file.write(bytes(size + 2**16))
-
-
-def _checksum(leaves: list[np.ndarray]) -> np.ndarray:
-    sums = [zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in leaves]
-    return np.array(zlib.crc32(repr(sums).encode()), np.uint32)
-
-
-def _checkpointer() -> Any:
-    import orbax.checkpoint as ocp  # Slow to import, and not needed before the first step.
-
-    # One host reads and writes, so Orbax must not wait for the others.
-    host = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, use_compression=False)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

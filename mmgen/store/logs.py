@@ -1,7 +1,6 @@
 """A run's metrics, as `metrics.jsonl` and as TensorBoard events."""
 
 import json
-import math
 import shutil
 import sys
 import time
@@ -9,34 +8,30 @@ from pathlib import Path
 from typing import Any
 
 from mmgen.errors import UserError
-from mmgen.store.checkpoints import Position
 from mmgen.store.files import write_text
 
-Record = dict[str, Any]
+Entry = dict[str, Any]
 
 COORDINATES = ("stage", "stage_index", "step", "epoch")
 
 
 class MetricsLog:
-    """Opening a log drops what was logged after `position`, which is about to be done again."""
+    """Keeps a folder's logs equal to a run's history."""
 
-    def __init__(self, folder: Path, position: Position) -> None:
+    def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._records = [r for r in read(folder) if (r["stage_index"], r["step"]) <= position]
         self._events: Any = None
 
-    def append(self, record: Record) -> None:
-        finite = {k: v for k, v in record.items() if k in COORDINATES or math.isfinite(v)}
-        self._records.append(finite)
-        lines = (json.dumps(record) + "\n" for record in self._records)
-        write_text(self._folder / "metrics.jsonl", "".join(lines))
-        self._write_events(self._records if self._events is None else [finite])
+    def update(self, history: list[Entry]) -> None:
+        """After each new entry. The first call also drops what a killed run logged beyond these."""
+        write(self._folder, history)
+        self._write_events(history if self._events is None else history[-1:])
 
     def close(self) -> None:
         if self._events is not None:
             self._events.close()
 
-    def _write_events(self, records: list[Record]) -> None:
+    def _write_events(self, entries: list[Entry]) -> None:
         board = _tensorboard()
         if self._events is None:
             folder = self._folder / "tensorboard"
@@ -44,18 +39,24 @@ class MetricsLog:
             folder.mkdir()
             # SummaryWriter's thread would die unseen on a full disk, and leave training waiting.
             self._events = board.event_file_writer.EventsWriter(str(folder.resolve() / "events"))
-        for record in records:
-            for name in record.keys() - set(COORDINATES):
-                summary = board.summary.scalar(f"{record['stage']}/{name}", record[name])
+        for entry in entries:
+            for name in entry.keys() - set(COORDINATES):
+                summary = board.summary.scalar(f"{entry['stage']}/{name}", entry[name])
                 self._events.write_event(
                     board.proto.event_pb2.Event(
-                        wall_time=time.time(), step=record["step"], summary=summary
+                        wall_time=time.time(), step=entry["step"], summary=summary
                     )
                 )
         self._events.flush()
 
 
-def read(folder: Path) -> list[Record]:
+def write(folder: Path, history: list[Entry]) -> None:
+    """`metrics.jsonl`, with a line for each entry."""
+    write_text(folder / "metrics.jsonl", "".join(json.dumps(entry) + "\n" for entry in history))
+
+
+def read(folder: Path) -> list[Entry]:
+    """A run's history, which is empty if it has logged nothing."""
     path = folder / "metrics.jsonl"
     try:
         return (

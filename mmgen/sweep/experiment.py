@@ -1,65 +1,69 @@
-"""An experiment: its recipes, and what it draws. `members` expands it into a grid."""
+"""An experiment: its recipes, its defaults, and what it draws."""
 
-import dataclasses
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from mmgen.data.dataset import Dataset
 from mmgen.data.splits import Selection
 from mmgen.errors import UserError
-from mmgen.recipes import defaults
+from mmgen.recipes import defaults as rules
 from mmgen.recipes.base import Settings
+from mmgen.recipes.dpbn import DpbnSettings
 from mmgen.report import run_figures
-from mmgen.report.comparison import Entry
+from mmgen.report.comparison import Finished
 from mmgen.settings import validated
 
-
-class Member(NamedTuple):
-    """One point of a grid: a recipe, and the values that the user chose."""
-
-    recipe: Settings
-    chosen: dict[str, Any]
-    suit: Callable[[Any, Dataset], Settings]
-
-    def selection(self) -> Selection:
-        return self._over(self.recipe).selection()
-
-    def resolved(self, data: Dataset) -> list[Settings]:
-        """With nothing left unset: several, if validation is to choose."""
-        return [validated(each) for each in self._over(self.suit(self.recipe, data)).resolved(data)]
-
-    def _over(self, recipe: Settings) -> Settings:
-        return validated(dataclasses.replace(recipe, **self.chosen))
+Grid = Mapping[str, Sequence[Any]]
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """The two recipes of an experiment, and what it draws.
+    """What a command or `mmgen.fit` trains.
 
     Attributes:
+        name: Tells its runs from those of others, and names its default workdir.
+        fast: The default recipe.
+        paper: The recipe of `--recipe=paper`, if it has one.
         figures: Each draws one run, into its folder.
         summaries: Each compares the runs of one command, in the workdir.
-        suit: Fits a recipe to the data, before the user's own values go on top.
+        defaults: Fits a recipe to the data, before the user's own values go on top.
     """
 
     name: str
     fast: Settings
-    paper: Settings | None
+    paper: Settings | None = None
     figures: tuple[run_figures.RunFigure, ...] = run_figures.STANDARD
-    summaries: tuple[Callable[[Path, Sequence[Entry]], None], ...] = ()
-    suit: Callable[[Any, Dataset], Settings] = defaults.unless_pixels
+    summaries: tuple[Callable[[Path, Sequence[Finished]], None], ...] = ()
+    defaults: rules.Rule = rules.unchanged
 
-    def members(self, grid: Mapping[str, Sequence[Any]]) -> list[Member]:
-        """Every combination of the values in `grid`."""
-        members = []
-        for values in itertools.product(*grid.values()):
-            chosen = dict(zip(grid, values, strict=True))
-            recipe = self.paper if chosen.get("recipe") == "paper" else self.fast
-            if recipe is None:
-                raise UserError("Only the experiments have a --recipe=paper. Leave it out.")
-            members.append(Member(recipe, chosen, self.suit))
-            members[-1].selection()  # Refuses a bad value before any data is read.
-        return members
+    def points(self, grid: Grid) -> list[dict[str, Any]]:
+        """Every combination of the values in `grid`. A bad one is refused before data is read."""
+        points = [dict(zip(grid, own, strict=True)) for own in itertools.product(*grid.values())]
+        for chosen in points:
+            self.selection(chosen)
+        return points
+
+    def selection(self, chosen: Mapping[str, Any]) -> Selection:
+        """The data that one point of a grid trains on."""
+        return validated(replace(self._recipe(chosen), **chosen)).selection()
+
+    def settings(self, chosen: Mapping[str, Any], data: Dataset) -> list[Settings]:
+        """That point's settings, with nothing unset: several, if validation is to choose."""
+        return rules.settled(self._recipe(chosen), chosen, data, self.defaults)
+
+    def _recipe(self, chosen: Mapping[str, Any]) -> Settings:
+        recipe = self.paper if chosen.get("recipe") == "paper" else self.fast
+        if recipe is None:
+            raise UserError("Only the experiments have a --recipe=paper. Leave it out.")
+        return recipe
+
+
+# What `mmgen train --model` and `mmgen.fit` name.
+MODELS = {
+    "cmmva": Experiment("cmmva", rules.CMMVA, defaults=rules.max_margin),
+    "mmva": Experiment("mmva", rules.MMVA, defaults=rules.max_margin),
+    "dpbn": Experiment("dpbn", DpbnSettings(train_size=0), defaults=rules.dpbn),
+}

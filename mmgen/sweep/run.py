@@ -1,110 +1,125 @@
-"""One member of a sweep: the folder that its settings and data name, and what it ends with."""
+"""One member of a sweep, and all that is written about it."""
 
-import dataclasses
-import math
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
 
-import jax
-
-from mmgen.data.dataset import fingerprint
-from mmgen.data.sources import is_path
-from mmgen.data.splits import Selection
+from mmgen.data.dataset import Dataset
+from mmgen.errors import UserError
 from mmgen.inference.trained import TrainedModel
-from mmgen.protocol import Params
-from mmgen.recipes.base import Plan, Settings
+from mmgen.recipes.base import Settings
 from mmgen.report import run_figures
-from mmgen.settings import identity
-from mmgen.store.folder import Result, RunFolder
+from mmgen.store import behaviour, checkpoints, logs
+from mmgen.store.checkpoints import Checkpoint, Position
+from mmgen.store.folder import Config, Result, RunFolder, result_row
 from mmgen.sweep.experiment import Experiment
 
 
-class Run(NamedTuple):
+@dataclass(eq=False)
+class Run:
+    """Settings that are trained on some data. With no folder, it writes nothing.
+
+    Attributes:
+        experiment: What it is a run of.
+        settings: With nothing left unset.
+        config: The content of its `config.json`.
+        share: Which of the commands that share the sweep trains it.
+        folder: Where it is kept.
+        history: The metrics logged so far.
+        is_stopped: Whether a callback has ended its training early.
+    """
+
     experiment: Experiment
     settings: Settings
-    data_fingerprint: str
-    folder: RunFolder
-
-    @classmethod
-    def of(cls, experiment: Experiment, settings: Settings, data: str, workdir: Path) -> "Run":
-        """`data` is the data's fingerprint."""
-        causes = {
-            "experiment": experiment.name,
-            "settings": identity(settings),
-            "data": data,
-            "start": fingerprint(jax.tree.leaves(settings.start())),
-        }
-        prefix = "-".join(
-            value if isinstance(value := getattr(settings, name), str) else f"{name}{value:g}"
-            for name in settings.headline
-        )
-        return cls(experiment, settings, data, RunFolder.named(workdir, prefix, causes))
+    config: Config
+    share: int = 0
+    folder: RunFolder | None = None
+    history: list[logs.Entry] = field(default_factory=list)
+    is_stopped: bool = False
+    _outcome: Result = field(default_factory=dict)
+    _model: TrainedModel | None = None
+    _log: logs.MetricsLog | None = None
 
     @property
     def result(self) -> Result:
-        """With the settings that did not exist when an older release wrote it."""
-        return self._row() | (self.folder.result or {})
+        """Its row of results, with any settings that an older release did not have."""
+        return result_row(self.config) | ((self.folder and self.folder.result) or self._outcome)
 
-    def begun_on_other_data(self) -> RunFolder | None:
-        """The run that this one would resume or reuse, had its data not changed."""
-        workdir, prefix = self.folder.path.parent, self.folder.path.name.rpartition("-")[0]
-        for config in workdir.glob(f"{prefix}-*/config.json"):
-            other = RunFolder(config.parent)
-            selection, data = other.data_reference()
-            if data != self.data_fingerprint:
-                is_meant = other.result is None or selection.dataset == self._selection().dataset
-                if (
-                    is_meant
-                    and Run.of(self.experiment, self.settings, data, workdir).folder == other
-                ):
-                    return other
-        return None
+    @property
+    def is_complete(self) -> bool:
+        """Whether it has been trained to its end, and its weights are undamaged."""
+        is_done = self.result.get("status") == "done" and not self.result.get("stopped_early")
+        return is_done and (self.folder is None or self.folder.is_intact)
 
-    def write_config(self, plan: Plan) -> None:
-        self.folder.write_config(
-            plan.description,
-            experiment=self.experiment.name,
-            settings=dataclasses.asdict(self.settings),
-            selection=self._selection()._asdict(),
-            data_fingerprint=self.data_fingerprint,
-        )
+    @property
+    def model(self) -> TrainedModel:
+        """The trained model. A run that has failed raises an error that says why."""
+        if failure := self.result.get("failure"):
+            raise UserError(f"Training failed: {failure}.")
+        assert self._model or self.folder
+        return self._model or TrainedModel.read(self.folder)  # type: ignore[arg-type]
 
-    def finish(self, plan: Plan, params: Params, evaluate: Callable[..., dict[str, float]]) -> None:
-        """Measures the last parameters, and saves them with their figures."""
-        params = plan.finish(plan, params, self.settings)
-        splits = {"test": plan.data.test, "val": plan.data.validation, "train": plan.data.train}
-        metrics = {
-            f"{prefix}_{name}": value
-            for prefix, split in splits.items()
-            if len(split.y)
-            for name, value in evaluate(params, self.settings.seed, *split).items()
-        }
-        if "test_sampling_efficiency" in metrics:
-            metrics["sampling_efficiency"] = metrics["test_sampling_efficiency"]
-        if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
-            return self.fail(f"{broken[0]} is not finite")
-        self.folder.write_weights(params)
-        model = TrainedModel(plan.description, params)
-        run_figures.draw(self.experiment.figures, self.folder, model, plan.data)
-        return self._write_result(status="done", **metrics)
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keeps other commands out of its folder."""
+        if self.folder is None:
+            yield
+            return
+        with self.folder.claimed():
+            theirs = self.folder.read_config().get("behaviour") if self.folder.is_run else None
+            if theirs and not behaviour.agree(theirs, self.config["behaviour"]):
+                raise UserError(
+                    f"Another command has trained other code in {self.folder.path} since this one "
+                    "began. Run it again."
+                )
+            self._log = logs.MetricsLog(self.folder.path)
+            try:
+                yield
+            finally:
+                self._log.close()
+
+    def restore(self) -> Checkpoint | None:
+        """Its newest checkpoint. What was logged after that is dropped, to be done again."""
+        if self.folder is None:
+            return None
+        saved = checkpoints.restore(self.folder.checkpoints)
+        position = saved.position if saved else Position(0, 0)
+        logged = logs.read(self.folder.path)
+        self.history = [e for e in logged if (e["stage_index"], e["step"]) <= position]
+        return saved
+
+    def begin(self) -> None:
+        """Marks its folder as that of an unfinished run."""
+        if self.folder:
+            self.folder.reopen()
+            self.folder.write_config(self.config)
+
+    def log(self, entry: logs.Entry) -> None:
+        """Adds to its history."""
+        self.history.append(entry)
+        if self._log:
+            self._log.update(self.history)
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Keeps a state to resume from."""
+        if self.folder:
+            checkpoints.save(self.folder.checkpoints, checkpoint)
+
+    def finish(self, model: TrainedModel, data: Dataset) -> None:
+        """Keeps the trained model, with its figures."""
+        self._outcome = model.result
+        if self.folder is None or model.description.has_user_code:
+            self._model = model
+        if self.folder:
+            model.write(self.folder, before_result=lambda: self._draw(model, data))
 
     def fail(self, failure: str) -> None:
-        self._write_result(status="failed", failure=failure)
+        """Ends it with no model."""
+        self._outcome = {"status": "failed", "failure": failure}
+        if self.folder:
+            self.folder.write_result(result_row(self.config) | self._outcome)
 
-    def _write_result(self, **outcome: Any) -> None:
-        self.folder.write_result(self._row() | outcome)
-
-    def _row(self) -> Result:
-        settings = {
-            name: ",".join(v) if isinstance(v, tuple) else v
-            for name, v in vars(self.settings).items()
-        }
-        return {"experiment": self.experiment.name, **settings}
-
-    def _selection(self) -> Selection:
-        """With a full path, so that a report finds the data from any folder."""
-        selection = self.settings.selection()
-        if not is_path(selection.dataset):
-            return selection
-        return selection._replace(dataset=str(Path(selection.dataset).expanduser().resolve()))
+    def _draw(self, model: TrainedModel, data: Dataset) -> Any:
+        assert self.folder
+        run_figures.draw(self.experiment.figures, self.folder, model, data)

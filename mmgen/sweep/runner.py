@@ -1,124 +1,174 @@
-"""Runs a sweep: decides what is left to do, and which members train together."""
+"""The one function that trains: it decides what is left to do, and which runs train together."""
 
+import math
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import lru_cache, partial
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import jax
 
+from mmgen.data.dataset import Dataset
 from mmgen.data.sources import load_dataset
+from mmgen.data.splits import Selection
 from mmgen.errors import UserError
-from mmgen.recipes.base import Settings
-from mmgen.report.progress import say
-from mmgen.settings import identity
-from mmgen.store import checkpoints, results
-from mmgen.store.folder import RunFolder
-from mmgen.sweep.compiled import CompiledPlan
-from mmgen.sweep.experiment import Experiment, Member
-from mmgen.sweep.group import Workshop, train_group
+from mmgen.recipes.base import Plan, Settings
+from mmgen.records import Listener, Record
+from mmgen.store import results
+from mmgen.store.checkpoints import Checkpoint
+from mmgen.sweep import placing
+from mmgen.sweep.experiment import Experiment, Grid
 from mmgen.sweep.interrupts import deferred_interrupts
-from mmgen.sweep.operation import Operation
+from mmgen.sweep.options import RunOptions
 from mmgen.sweep.run import Run
+from mmgen.sweep.stages import Group, trainers_for
 from mmgen.training import devices
 from mmgen.training.hosts import ALONE, Hosts
+from mmgen.training.trainer import Trainer
 
-T = TypeVar("T")
 
+def train(
+    experiment: Experiment,
+    grid: Grid,
+    options: RunOptions,
+    listen: Listener,
+    *,
+    load: Callable[[Selection], Dataset] | None = None,
+    hosts: Hosts = ALONE,
+    every_epoch: bool = False,
+) -> list[Run]:
+    """Trains the runs of a grid that are in this share and are not done.
 
-def run_sweep(
-    experiment: Experiment, members: Sequence[Member], how: Operation, hosts: Hosts = ALONE
-) -> tuple[list[Run], list[Run]]:
-    """Trains this share's runs that are not done, and returns them and the whole sweep's runs.
+    Args:
+        experiment: Its recipes and defaults.
+        grid: The values that the user chose for each setting.
+        options: Where and how. With no workdir, nothing is written.
+        listen: Gets every record.
+        load: Gives the data, in place of what the setting `dataset` names.
+        hosts: Those that take part. Only the leader returns, and it ends the others by leaving.
+        every_epoch: Logs after each epoch, however many there are.
 
-    Only the leader returns. It ends the other hosts by leaving.
+    Returns:
+        The runs of all shares, in the grid's order. Points that come to the same are one run.
     """
-    if how.share >= how.num_shares:
+    if options.share >= options.num_shares:
         raise UserError(
-            f"--share counts from 0, so it must be below --num_shares={how.num_shares}."
+            f"--share counts from 0, so it must be below --num_shares={options.num_shares}."
         )
-    mesh = devices.grid(how.devices_per_run)
-    load = lru_cache(maxsize=1)(partial(load_dataset, data_dir=how.data_dir))
-    resolved = [
-        (index % how.num_shares, settings, data.fingerprint)
-        for index, member in enumerate(members)
-        for data in [load(member.selection())]
-        for settings in member.resolved(data)
+    mesh = devices.grid(options.devices_per_run)
+    load = lru_cache(maxsize=1)(load or partial(load_dataset, data_dir=options.data_dir))
+    members = [
+        (settings, data.fingerprint, index % options.num_shares)
+        for index, chosen in enumerate(experiment.points(grid))
+        for data in [load(experiment.selection(chosen))]
+        for settings in experiment.settings(chosen, data)
     ]
-    kinds = list({jax.tree.structure(settings): settings for _, settings, _ in resolved}.items())
+    # Settings of one tree structure differ only in traced values, and so share a plan.
+    kinds: dict[Any, list[int]] = defaultdict(list)
+    for index, (settings, *_) in enumerate(members):
+        kinds[jax.tree.structure(settings)].append(index)
+    examples = [members[indices[0]][0] for indices in kinds.values()]
 
     @lru_cache(maxsize=1)
-    def compiled(index: int) -> CompiledPlan:
-        _, settings = kinds[index]
-        return CompiledPlan(settings.plan(load(settings.selection())), index, mesh)
+    def prepared(index: int) -> tuple[Plan, list[Trainer]]:
+        settings = examples[index]
+        plan = settings.plan(load(settings.selection()))
+        return plan, trainers_for(plan, settings, mesh, every_epoch)
 
-    _require_agreement(hosts, [how.devices_per_run, *((identity(s), f) for _, s, f in resolved)])
+    work = [options.devices_per_run, *((placing.named_values(s), f) for s, f, _ in members)]
+    if len(set(hosts.exchange(zlib.crc32(repr(work).encode()) >> 1).flat)) > 1:
+        raise UserError("The hosts differ in their flags or their data. Give each the same.")
     if not hosts.is_leader:
-        follow(hosts, compiled, [settings for _, settings in kinds])
+        listen(Record("This host lends its devices. The leading host reports and writes."))
+        follow(hosts, lambda index: prepared(index)[1], examples)
 
-    results.refuse_if_foreign(how.folder)
-    shares: dict[RunFolder, tuple[int, Run]] = {}  # Members that resolve alike are one run.
-    for share, settings, fingerprint in resolved:
-        run = Run.of(experiment, settings, fingerprint, how.folder)
-        shares.setdefault(run.folder, (share, run))
-    own = [run for share, run in shares.values() if share == how.share]
-    by_kind = defaultdict(list)
-    for run in own:
-        by_kind[jax.tree.structure(run.settings)].append(run)
-        if run.folder.is_done:
-            say(f"Reusing the finished run {run.folder.path}. A new --tag trains it afresh.")
-    for index, (kind, example) in enumerate(kinds):
-        pending = [run for run in by_kind[kind] if not run.folder.is_done]
-        if pending:
-            compiled(index).plan.start()  # Refuses weights that do not fit, before any writing.
-            width = compiled(index).width(len(pending), example, how.members_per_group)
-            shop = Workshop(compiled(index), hosts, width, how.checkpoint_seconds)
-            for first in range(0, len(pending), width):
-                _claim_and_train(shop, pending[first : first + width])
-                results.gather(how.folder)
-    results.gather(how.folder)
-    return own, [run for _, run in shares.values()]
+    made: dict[int, Run] = {}
+    for index, indices in enumerate(kinds.values()):
+        make = placing.run_maker(experiment, prepared(index)[0])
+        made |= {member: make(*members[member]) for member in indices}
+    runs, notes = placing.placed([made[member] for member in sorted(made)], options)
+
+    for index, indices in enumerate(kinds.values()):
+        alike = [made[member] for member in indices if made[member] in runs]
+        pending = [run for run in alike if run.share == options.share and _is_due(run, listen)]
+        if not pending:
+            continue
+        plan, trainers = prepared(index)
+        width = _width(len(pending), len(mesh.devices), trainers, examples[index], options)
+        group = partial(
+            Group,
+            plan=plan,
+            plan_index=index,
+            trainers=trainers,
+            width=width,
+            hosts=hosts,
+            checkpoint_seconds=options.checkpoint_seconds,
+            listen=listen,
+        )
+        for first in range(0, len(pending), width):
+            _claim_and_train(pending[first : first + width], group, notes, listen)
+            _gather(options)
+    _gather(options)
+    return runs
 
 
 def follow(
-    hosts: Hosts, compiled: Callable[[int], CompiledPlan], examples: Sequence[Settings]
+    hosts: Hosts, trainers: Callable[[int], Sequence[Trainer]], examples: Sequence[Settings]
 ) -> NoReturn:
     """Takes this host's share of the steps of whatever the leader trains, and touches no file."""
-    say("This host lends its devices. The leading host reports and writes.")
     with deferred_interrupts() as signal:
         while True:
             plan, stage, width = map(int, hosts.exchange(0, 0, 0)[hosts.leader])
-            trainer = compiled(plan).trainer(stage)
-            settings = devices.stack([examples[plan]], width)
+            trainer, settings = trainers(plan)[stage], devices.stack([examples[plan]], width)
             for _ in trainer.train(trainer.blank(settings), settings, hosts, signal):
                 pass
 
 
-def _require_agreement(hosts: Hosts, work: object) -> None:
-    if len(set(hosts.exchange(zlib.crc32(repr(work).encode()) >> 1).flat)) > 1:
-        raise UserError("The hosts differ in their flags or their data. Give each the same.")
+def _is_due(run: Run, listen: Listener) -> bool:
+    if run.folder is None or not run.folder.is_done:
+        return True
+    if run.is_complete:
+        listen(Record(f"Reusing the finished run {run.folder.path}. A new --tag trains it afresh."))
+        return False
+    if not run.folder.is_intact:
+        listen(Record(f"The weights in {run.folder.path} are damaged, and will be made again."))
+    return True
 
 
-def _claim_and_train(shop: Workshop, runs: Sequence[Run]) -> None:
+def _width(
+    members: int, groups: int, trainers: Sequence[Trainer], example: Settings, options: RunOptions
+) -> int:
+    """How many members train at once, over all device groups. It depends on no timing."""
+    most = options.members_per_group or 1
+    if not options.members_per_group and members > groups:
+        most = min(trainer.most_members(example) for trainer in trainers)
+    rounds = math.ceil(members / (groups * most))
+    return groups * math.ceil(members / rounds / groups)
+
+
+def _claim_and_train(
+    runs: Sequence[Run], group: Callable[..., Group], notes: dict[Run, str], listen: Listener
+) -> None:
     with ExitStack() as locks:
         for run in runs:
-            locks.enter_context(run.folder.claimed())
+            locks.enter_context(run.claimed())
         # Another command may have finished some of them since this one looked.
-        runs = [run for run in runs if not run.folder.is_done]
-        saved = {run.folder: checkpoints.restore(run.folder.checkpoints) for run in runs}
-        for group in _grouped(runs, lambda run: (c := saved[run.folder]) and c.position):
-            for run in group:
-                if not saved[run.folder] and (older := run.begun_on_other_data()):
-                    say(f"The data has changed since {older.path} began, so this is a new run.")
-                run.write_config(shop.compiled.plan)
-                say(f"{'Resuming' if saved[run.folder] else 'Training'} {run.folder.path}")
-            train_group(shop, group, [each for run in group if (each := saved[run.folder])])
+        saved = {run: run.restore() for run in runs if not run.is_complete}
+        by_position: dict[object, dict[Run, Checkpoint | None]] = defaultdict(dict)
+        for run, checkpoint in saved.items():
+            by_position[checkpoint and checkpoint.position][run] = checkpoint
+        for together in by_position.values():
+            for run, checkpoint in together.items():
+                run.begin()
+                if notes.get(run) and not checkpoint:
+                    listen(Record(notes[run]))
+                if run.folder:
+                    listen(Record(f"{'Resuming' if checkpoint else 'Training'} {run.folder.path}"))
+            group(list(together)).train([each for each in together.values() if each])
 
 
-def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
+def _gather(options: RunOptions) -> None:
+    if options.workdir:
+        results.gather(options.folder)

@@ -1,11 +1,11 @@
 """The only module that knows how work is spread over devices and over the members of a sweep.
 
-Devices form a grid. Each row is a team, which trains its own members and shares out their batches.
+Devices form a grid. Each row is a device group, which trains its own members and shares out their
+batches.
 """
 
 import math
 from collections.abc import Callable
-from functools import cache
 from typing import Any, TypeVar
 
 import jax
@@ -13,43 +13,29 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from mmgen import local
 from mmgen.errors import UserError
 
 T = TypeVar("T")
 
-_TEAMS, _TEAM = "teams", "team"
-_ACCELERATOR_BATCH = 1024
+_GROUPS, _GROUP = "groups", "group"
 _LARGE_ARRAY = 2**17
-_CPU_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_disable_hlo_passes": "cse_barrier_expander",  # It drops barriers before fusion.
-}
 
 EVERYWHERE = PartitionSpec()
-BY_MEMBER = PartitionSpec(_TEAMS)
-BY_EXAMPLE = PartitionSpec(_TEAM)
-BY_MEMBER_AND_EXAMPLE = PartitionSpec(_TEAMS, None, _TEAM)  # For [members, steps, examples, ...].
+BY_MEMBER = PartitionSpec(_GROUPS)
+BY_EXAMPLE = PartitionSpec(_GROUP)
+BY_MEMBER_AND_EXAMPLE = PartitionSpec(_GROUPS, None, _GROUP)  # [members, steps, examples, ...]
 
 
 def grid(devices_per_run: int = 0) -> Mesh:
-    """The devices of all hosts, in teams of this size. With 0 they are one team."""
+    """The devices of all hosts, in groups of this size. With 0 they are one group."""
     count = jax.device_count()
     if count % (devices_per_run or count):
         raise UserError(
             f"--devices_per_run={devices_per_run} does not divide the {count} devices here. "
             "Choose a number that does."
         )
-    return Mesh(np.reshape(jax.devices(), (-1, devices_per_run or count)), (_TEAMS, _TEAM))
-
-
-@cache
-def local_grid() -> Mesh:
-    """This host's devices as one team."""
-    return Mesh(np.array([jax.local_devices()]), (_TEAMS, _TEAM))
-
-
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    return Mesh(np.reshape(jax.devices(), (-1, devices_per_run or count)), (_GROUPS, _GROUP))
 
 
 def memory_bytes() -> int | None:
@@ -57,16 +43,14 @@ def memory_bytes() -> int | None:
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
 
 
-def batch_layout(mesh: Mesh, batch_size: int, cpu_batch: int) -> tuple[int, int]:
-    """(micro-batches over a whole team, examples in each): room for at least `batch_size`."""
-    team = mesh.shape[_TEAM]
-    share = math.ceil(batch_size / team)
-    micro_batches = math.ceil(share / micro_batch_limit(cpu_batch))
-    return team * micro_batches, math.ceil(share / micro_batches)
-
-
-def micro_batch_limit(cpu_batch: int) -> int:
-    return cpu_batch if on_cpu() else _ACCELERATOR_BATCH
+def batch_layout(
+    mesh: Mesh, threads: int, batch_size: int, cpu_batch: int, least_batch: int
+) -> tuple[int, int]:
+    """(micro-batches over a whole device group, examples in each), with room for `batch_size`."""
+    workers = mesh.shape[_GROUP] * threads
+    share = math.ceil(batch_size / workers)
+    micro_batches = math.ceil(share / max(local.micro_batch_limit(cpu_batch), least_batch))
+    return workers * micro_batches, max(math.ceil(share / micro_batches), least_batch)
 
 
 def place(mesh: Mesh, spec: PartitionSpec, tree: T) -> T:
@@ -79,8 +63,9 @@ def place(mesh: Mesh, spec: PartitionSpec, tree: T) -> T:
     )
 
 
-def to_local(tree: T) -> T:
-    return place(local_grid(), EVERYWHERE, tree)
+def resharded(mesh: Mesh, spec: PartitionSpec, tree: T) -> T:
+    """Arrays that are already on the devices, laid out another way."""
+    return jax.device_put(tree, NamedSharding(mesh, spec))
 
 
 def place_rows(mesh: Mesh, spec: PartitionSpec, array: np.ndarray, rows: np.ndarray) -> jax.Array:
@@ -92,34 +77,22 @@ def place_rows(mesh: Mesh, spec: PartitionSpec, array: np.ndarray, rows: np.ndar
     )
 
 
-def over_teams(
-    fn: Callable[..., Any], mesh: Mesh, in_specs: tuple[PartitionSpec, ...]
-) -> Callable[..., Any]:
-    """Each team runs `fn` for its members, and every device gets all the results."""
+def over_groups(
+    fn: Callable[..., Any], mesh: Mesh, in_specs: tuple[PartitionSpec, ...], out: PartitionSpec
+) -> Any:
+    """Each device group runs `fn` for its members, and the results are laid out as `out`."""
     mapped = jax.shard_map(fn, mesh=mesh, in_specs=in_specs, out_specs=BY_MEMBER, check_vma=False)
-    return _compiled(mapped, out_shardings=NamedSharding(mesh, EVERYWHERE))
+    return local.compiled(mapped, out_shardings=NamedSharding(mesh, out))
 
 
-def over_examples(
-    fn: Callable[..., Any], mesh: Mesh, in_specs: tuple[PartitionSpec, ...]
-) -> Callable[..., Any]:
-    return _compiled(
-        jax.shard_map(fn, mesh=mesh, in_specs=in_specs, out_specs=BY_EXAMPLE, check_vma=False)
-    )
-
-
-def _compiled(fn: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    return jax.jit(fn, compiler_options=_CPU_OPTIONS if on_cpu() else None, **options)
-
-
-def sum_over_team(tree: T) -> T:
-    """Small arrays go as one, since devices meet once for each."""
-    if jax.lax.axis_size(_TEAM) == 1:
+def sum_over_group(tree: T) -> T:
+    """The sum over a device group. Small arrays go as one, since devices meet once for each."""
+    if jax.lax.axis_size(_GROUP) == 1:
         return tree
     leaves, structure = jax.tree.flatten(tree)
     small, unravel = ravel_pytree([leaf for leaf in leaves if leaf.size < _LARGE_ARRAY])
     large = [leaf for leaf in leaves if leaf.size >= _LARGE_ARRAY]
-    small, large = jax.lax.psum((small, large), _TEAM)
+    small, large = jax.lax.psum((small, large), _GROUP)
     sums = {True: iter(unravel(small)), False: iter(large)}
     return jax.tree.unflatten(structure, [next(sums[leaf.size < _LARGE_ARRAY]) for leaf in leaves])
 

@@ -2,79 +2,98 @@
 
 import math
 from functools import lru_cache
-from typing import Any, NamedTuple
 
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, Int, Shaped
+from jaxtyping import Array, Bool, Int
 
 from mmgen.training import devices
 from mmgen.training.stage import Stage
-from mmgen.training.step import PADDING, Examples
+from mmgen.training.step import Examples
 
-_INIT_EXAMPLES = 4096
+_SAMPLE_EXAMPLES = 4096
 _MAX_STEPS_PER_CALL = 256
 _RESIDENT_BYTES = 2**29  # Or a quarter of an accelerator's memory. Larger data is streamed.
 _STREAMED_BYTES_PER_CALL = 2**25
 
 
-class Supply(NamedTuple):
-    """One call's input. `examples` is all the data, or if that is streamed, `data[indices]`."""
-
-    examples: Examples
-    indices: Int[Array, "members capacity micro_batches size"]
-
-
 class Feed:
-    """A call has room for `capacity` steps, each of `layout`: (micro-batches, examples in each)."""
+    """The batches of one stage.
+
+    An index below zero counts from the end, as in NumPy, and marks an example of weight zero. Such
+    examples fill up a batch. They are real and varied, since BatchNorm cannot leave them out.
+
+    Args:
+        stage: Gives the batch size, and how long `held_back` is held back.
+        stage_index: Seeds the order of the examples, with the member's seed and the epoch.
+        examples: Inputs and labels.
+        mesh: The devices.
+        layout: How many micro-batches a step has over all of a device group, and their size.
+        held_back: Which examples have weight zero in the stage's `held_back_epochs`.
+
+    Attributes:
+        is_streamed: Whether each call is sent its own examples, since all would not fit.
+        capacity: The most steps in one call.
+    """
 
     def __init__(
         self,
         stage: Stage,
         stage_index: int,
-        x: Shaped[np.ndarray, "examples *shape"],
-        y: Int[np.ndarray, " examples"],
+        examples: tuple[np.ndarray, np.ndarray],
         mesh: Mesh,
+        layout: tuple[int, int],
+        held_back: Bool[np.ndarray, " examples"] | None = None,
     ) -> None:
-        self._x, self._y, self._mesh, self._stage_index = x, y, mesh, stage_index
-        self._batch_size = min(stage.batch_size, len(x))
-        self._steps_per_epoch = stage.steps_per_epoch(len(x))
+        x = examples[0]
+        self._stage, self._stage_index, self._examples = stage, stage_index, examples
+        self._mesh, self._held_back, self._count = mesh, held_back, len(x)
         self._resident: Examples | None = None
-        self.layout = devices.batch_layout(mesh, self._batch_size, stage.model.cpu_batch)
+        self.layout = layout
         self.is_streamed = x.nbytes > ((devices.memory_bytes() or 0) // 4 or _RESIDENT_BYTES)
-        affordable = _STREAMED_BYTES_PER_CALL // (self._batch_size * x[0].nbytes)
         self.capacity = _MAX_STEPS_PER_CALL
         if self.is_streamed:
+            affordable = _STREAMED_BYTES_PER_CALL // (math.prod(layout) * x[0].nbytes)
             self.capacity = int(np.clip(affordable, 1, _MAX_STEPS_PER_CALL))
 
-    def supply(self, seeds: Int[np.ndarray, " members"], first: int, count: int) -> Supply:
-        """For `count` steps from step `first`."""
+    def inputs(self, seeds: Int[np.ndarray, " members"], first: int, count: int) -> tuple:
+        """The examples and the `rows` of `count` steps from step `first`, on the devices."""
         mesh, spec = self._mesh, devices.BY_MEMBER_AND_EXAMPLE
-        rows: Any = self.rows(seeds, first, count)
+        rows = self.rows(seeds, first, count)
         if self.is_streamed:
-            x, y = (devices.place_rows(mesh, spec, array, rows) for array in (self._x, self._y))
-            return Supply((x, y), devices.place(mesh, spec, rows))
+            own = tuple(devices.place_rows(mesh, spec, array, rows) for array in self._examples)
+            return own, devices.place(mesh, spec, rows)
         if self._resident is None:
-            whole: tuple = self._x, self._y
+            whole: tuple = tuple(self._examples)
             self._resident = devices.place(mesh, devices.EVERYWHERE, whole)
-        return Supply(self._resident, devices.place(mesh, spec, rows))
+        return self._resident, devices.place(mesh, spec, rows)
+
+    def positions(self) -> Int[Array, "micro_batches size"]:
+        """Each example's place in its batch, on the devices."""
+        positions: object = np.arange(math.prod(self.layout), dtype=np.int32).reshape(self.layout)
+        return devices.place(self._mesh, devices.BY_EXAMPLE, positions)  # type: ignore[return-value]
 
     def rows(
         self, seeds: Int[np.ndarray, " members"], first: int, count: int
     ) -> Int[np.ndarray, "members capacity micro_batches size"]:
-        rows = np.full((len(seeds), self.capacity, math.prod(self.layout)), PADDING, np.int32)
+        """The index of each example of `count` steps from step `first`."""
+        size, room = self._stage.batch_size, math.prod(self.layout)
+        filling = np.resize(_shuffled(self._count, 0, 0, 0)[:room], room) - self._count
+        rows = np.tile(filling, (len(seeds), self.capacity, 1))
         for member, seed in enumerate(seeds):
-            for offset in range(count):
-                epoch, batch = divmod(first + offset, self._steps_per_epoch)
-                order = _shuffled(len(self._x), int(seed), self._stage_index, epoch)
-                taken = order[batch * self._batch_size :][: self._batch_size]
-                rows[member, offset, : len(taken)] = taken
+            for turn in range(count):
+                epoch, batch = divmod(first + turn, self._stage.steps_per_epoch(self._count))
+                order = _shuffled(self._count, int(seed), self._stage_index, epoch)
+                taken = order[batch * size : (batch + 1) * size]
+                if self._held_back is not None and epoch < self._stage.held_back_epochs:
+                    taken = np.where(self._held_back[taken], taken - self._count, taken)
+                rows[member, turn, : len(taken)] = taken
         return rows.reshape(len(seeds), self.capacity, *self.layout)
 
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
-        """The examples from which a model takes its initial weights."""
-        rows = _shuffled(len(self._x), 0, 0, 0)[:_INIT_EXAMPLES]
-        return self._x[rows], self._y[rows]
+        """The examples from which a model takes its initial weights and its statistics."""
+        rows = _shuffled(self._count, 0, 0, 0)[:_SAMPLE_EXAMPLES]
+        return self._examples[0][rows], self._examples[1][rows]
 
 
 @lru_cache(maxsize=64)

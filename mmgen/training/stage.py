@@ -1,5 +1,6 @@
 """A stage of training. A recipe is a tuple of them."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,22 +20,45 @@ def carry_over(fresh: Params, previous: Params) -> Params:
     def shapes(part: Any) -> Any:
         return jax.tree.map(jnp.shape, part)
 
+    if not isinstance(fresh, dict) or not isinstance(previous, dict):
+        return previous if shapes(previous) == shapes(fresh) else fresh
     kept = {
         name: part for name, part in previous.items() if shapes(part) == shapes(fresh.get(name))
     }
     return fresh | kept
 
 
-@dataclass(frozen=True, eq=False)
+class Partial(functools.partial):
+    """A `functools.partial` that equals another of the same function and arguments."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Partial) and self._parts() == other._parts()
+
+    def __hash__(self) -> int:
+        return hash(self.func)
+
+    def _parts(self) -> tuple:
+        return self.func, self.args, self.keywords
+
+
+@dataclass(frozen=True)
 class Stage:
-    """One model trained by one optimiser.
+    """One model trained by one optimiser. Equal stages share their compiled code.
 
     Attributes:
+        name: In logs and on the progress bar.
+        model: What is trained.
         optimizer: From the settings, which are traced, and the number of steps.
         hyper: The values that the model's loss takes, from the settings and the share of the
             stage that is done.
+        epochs: Passes over the training data.
+        batch_size: Examples in a step, over all devices.
         hand_over: The starting parameters, from fresh ones and those of the stage before.
         classifies: Whether the hinge has any weight here, given a C above zero.
+        precision: Of the products in the loss.
+        augments: Whether each image is distorted afresh.
+        held_back_epochs: For how many epochs the examples for calibration are left out.
+        token: Makes it unlike any other stage, since a user's code may change between two fits.
     """
 
     name: str
@@ -47,9 +71,16 @@ class Stage:
     classifies: bool = True
     precision: str = "float32"
     augments: bool = False
+    held_back_epochs: int = 0
+    token: object = None
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.epochs, self.batch_size))  # A model need not be hashable.
 
     def steps_per_epoch(self, examples: int) -> int:
+        """With a last batch that may be short."""
         return math.ceil(examples / self.batch_size)
 
     def steps(self, examples: int) -> int:
+        """In the whole stage."""
         return self.epochs * self.steps_per_epoch(examples)

@@ -1,6 +1,7 @@
 """One member's training step on one device, as a pure function."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,22 +10,30 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float, Int, Key, Shaped
 
+from mmgen.errors import UserError
 from mmgen.nets.augmentation import distorted
+from mmgen.nets.cpu.rewriting import tuned
 from mmgen.nets.precision import products_in
 from mmgen.protocol import Batch, Masked, Params, example_keys, split_keys
-from mmgen.training.devices import sum_over_team
 from mmgen.training.stage import Stage
-
-PADDING = -1
 
 _COUNT = "/examples"
 
 Preprocess = Callable[[Shaped[Array, "batch *shape"]], Float[Array, "batch *shape"]]
 Examples = tuple[Shaped[Array, "examples *shape"], Int[Array, " examples"]]
+Totals = tuple[Params, dict[str, Float[Array, ""]]]  # The gradient, and the sum of each metric.
 
 
 class State(NamedTuple):
-    """All that a checkpoint needs. `sums` adds up the metrics since they were last reported."""
+    """All that a checkpoint needs.
+
+    Attributes:
+        step: How many steps of the stage are done.
+        params: The model's.
+        optimizer: Its moments and counts.
+        sums: Of each metric since the last report, for `means`. They are kept here so that a
+            restart between two reports changes neither.
+    """
 
     step: Int[Array, ""]
     params: Params
@@ -44,7 +53,7 @@ class Step(NamedTuple):
         """The state before the first step. `previous` is empty if no stage came before."""
         key, _ = self._keys(settings)
         params = self.stage.model.init(key, self.preprocess(sample[0]))
-        if previous:
+        if jax.tree.leaves(previous):
             params = self.stage.hand_over(params, previous)
         hyper = self.stage.hyper(settings, jnp.zeros(()))
         one = jnp.zeros(1, int)
@@ -52,17 +61,17 @@ class Step(NamedTuple):
         zeros = {name: jnp.zeros(()) for name in sums}
         return State(jnp.zeros((), int), params, self._optimizer(settings).init(params), zeros)
 
-    def __call__(
+    def gradients(
         self,
         state: State,
         settings: Any,
         examples: Examples,
         indices: Int[Array, "micro_batches size"],
         positions: Int[Array, "micro_batches size"],
-    ) -> State:
-        """One step. This device has `examples[indices]`, which are at `positions` in the batch."""
+    ) -> Totals:
+        """Summed over `examples[indices]`, which are at `positions` in the step's batch."""
         key = jax.random.fold_in(self._keys(settings)[1], state.step)
-        hyper = self.stage.hyper(settings, state.step / self.stage.steps(self.num_examples))
+        hyper = self._hyper(state, settings)
 
         def gradient(indices: Array, positions: Array) -> Any:
             of = jax.grad(self._summed_loss, has_aux=True)
@@ -72,11 +81,13 @@ class Step(NamedTuple):
             return optax.tree.add(totals, gradient(*micro_batch)), None
 
         if len(indices) == 1:
-            totals = gradient(indices[0], positions[0])
-        else:
-            zeros = optax.tree.zeros_like((state.params, state.sums))
-            totals, _ = lax.scan(accumulate, zeros, (indices, positions))
-        grads, sums = sum_over_team(totals)
+            return gradient(indices[0], positions[0])
+        zeros = optax.tree.zeros_like((state.params, state.sums))
+        return lax.scan(accumulate, zeros, (indices, positions))[0]
+
+    def update(self, state: State, settings: Any, totals: Totals) -> State:
+        """The state after the step, given `gradients` summed over its whole batch."""
+        (grads, sums), hyper = totals, self._hyper(state, settings)
         # Dividing by the full size keeps an epoch's short last batch from counting for more.
         batch_size = min(self.stage.batch_size, self.num_examples)
         penalty_grads = jax.grad(self.stage.model.penalty)(state.params, hyper)
@@ -105,14 +116,21 @@ class Step(NamedTuple):
         positions: Int[Array, " batch"],
     ) -> tuple[Float[Array, ""], dict[str, Float[Array, ""]]]:
         x, y = examples
-        weights = (indices != PADDING).astype(float)
+        weights = (indices >= 0).astype(float)
         x, keys = self.preprocess(x[indices]), example_keys(key, positions)
         if self.stage.augments:
             image_keys, keys = split_keys(keys, 2)
             x = distorted(image_keys, x)
         batch = Batch(x, y[indices], weights)
+        compute = partial(self.stage.model.loss, params, batch, keys, hyper)
         with products_in(self.stage.precision):
-            loss, metrics = self.stage.model.loss(params, batch, keys, hyper)
+            is_tuned = getattr(self.stage.model, "is_tuned", False)
+            loss, metrics = compute() if is_tuned else tuned(compute)
+        if jnp.shape(loss) != weights.shape:
+            raise UserError(
+                f"{type(self.stage.model).__name__}.loss must give one loss for each example, of "
+                f"shape {weights.shape}, but it gave {jnp.shape(loss)}. The trainer takes the mean."
+            )
         sums = {"examples": weights.sum()}
         for name, value in {"loss": loss, **metrics}.items():
             if isinstance(value, Masked):
@@ -120,6 +138,9 @@ class Step(NamedTuple):
                 value = jnp.where(value.where, value.values, 0)
             sums[name] = jnp.sum(weights * value)
         return sums["loss"], sums
+
+    def _hyper(self, state: State, settings: Any) -> Any:
+        return self.stage.hyper(settings, state.step / self.stage.steps(self.num_examples))
 
     def _keys(self, settings: Any) -> Key[Array, "2"]:
         """One key for the initial weights and one for the steps."""

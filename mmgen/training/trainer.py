@@ -3,32 +3,36 @@
 import math
 import time
 from collections.abc import Callable, Generator
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.sharding import Mesh
-from jaxtyping import Array, Bool, Int, Shaped
+from jaxtyping import Bool
 
-from mmgen.protocol import Params
-from mmgen.training import devices
+from mmgen import local, machine
+from mmgen.nets.cpu.rewriting import has_operation
+from mmgen.protocol import Params, has_statistics
+from mmgen.training import devices, dispatch
+from mmgen.training.evaluation import evaluator, statistician
 from mmgen.training.feed import Feed
 from mmgen.training.hosts import ALONE, Hosts
 from mmgen.training.stage import Stage
-from mmgen.training.step import Examples, Preprocess, State, Step, means
+from mmgen.training.step import Preprocess, State, Step, means
 
-_MAX_REPORTS = 100
 _CALL_SECONDS = 1.0
+_MEASURED_EXAMPLES = 2048
 
 
 class Progress(NamedTuple):
     """Where a group stands after one call.
 
     Attributes:
-        metrics: There at the end of a reporting period.
+        step: How many steps of the stage are done.
+        state: After that step.
+        is_finite: For each member.
+        metrics: For each member, the means since the last report, if one is due.
         signal: The number of a signal that any host has been sent, or 0.
     """
 
@@ -40,30 +44,52 @@ class Progress(NamedTuple):
 
 
 class Trainer:
-    """Everything here is stacked over members: settings, states and parameters.
+    """Trains one stage. Settings, states and parameters are stacked over the members of a group.
 
-    Metrics are reported after whole epochs, and at least `report_examples` examples apart.
+    Args:
+        stage: What to train.
+        stage_index: Its place in the plan, which seeds its randomness.
+        examples: The training inputs as they are stored, and their labels.
+        preprocess: From stored inputs to the model's.
+        mesh: The devices, from `devices.grid`.
+        report_epochs: How many epochs apart metrics are reported.
+        held_back: Which examples are not trained on in the stage's `held_back_epochs`.
+
+    Attributes:
+        evaluate: From one member's `(params, seed, x, y)` to its mean metrics.
     """
 
     def __init__(
         self,
         stage: Stage,
         stage_index: int,
-        x: Shaped[np.ndarray, "examples *shape"],
-        y: Int[np.ndarray, " examples"],
+        examples: tuple[np.ndarray, np.ndarray],
         preprocess: Preprocess,
         mesh: Mesh,
-        report_examples: int = 1,
+        *,
+        report_epochs: int = 1,
+        held_back: Bool[np.ndarray, " examples"] | None = None,
     ) -> None:
-        self.stage, self.stage_index, self.examples = stage, stage_index, len(x)
-        self.steps, self.steps_per_epoch = stage.steps(len(x)), stage.steps_per_epoch(len(x))
-        self.feed = Feed(stage, stage_index, x, y, mesh)
-        epochs = max(stage.epochs / _MAX_REPORTS, report_examples / len(x))
-        self._period = self.steps_per_epoch * max(math.ceil(epochs), 1)
-        self._mesh, self._step = mesh, Step(stage, stage_index, len(x), preprocess)
-        self._init, self.advance = _compiled(self._step, self.feed.is_streamed, mesh)
+        count = len(examples[0])
+        self.stage, self.stage_index, self.examples = stage, stage_index, count
+        self.steps, self.steps_per_epoch = stage.steps(count), stage.steps_per_epoch(count)
+        self.held_back_steps = stage.held_back_epochs * self.steps_per_epoch
+        self.step = Step(stage, stage_index, count, preprocess)
+        self._mesh, self._period = mesh, report_epochs * self.steps_per_epoch
+
+        batch_size, model = min(stage.batch_size, count), stage.model
+        # A step that fills less than half a micro-batch is too short to share out from Python.
+        is_threaded = local.on_cpu() and mesh.size == 1 and 2 * batch_size >= model.cpu_batch
+        threads = machine.cpu_devices() if is_threaded else 1
+        least = getattr(model, "least_batch", 1)
+        layout = devices.batch_layout(mesh, threads, batch_size, model.cpu_batch, least)
+        self.feed = Feed(stage, stage_index, examples, mesh, layout, held_back)
+        self._init, self._advance, self.evaluate = _compiled(
+            self.step, self.feed.is_streamed, mesh, threads, local.on_cpu()
+        )
 
     def init(self, settings: Any, previous: Params) -> State:
+        """The state before the first step. `previous` is empty if no stage came before."""
         return self._init(settings, previous, self.feed.sample())
 
     def blank(self, settings: Any) -> State:
@@ -71,12 +97,29 @@ class Trainer:
         shapes = jax.eval_shape(self._init, settings, {}, self.feed.sample())
         return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
 
-    def member_bytes(self, settings: Any) -> int:
-        """Roughly the memory that one member's step takes on a device, from shapes alone."""
-        footprint = partial(self._step.footprint, size=self.feed.layout[1])
-        shapes = jax.tree.leaves(jax.eval_shape(footprint, settings, self.feed.sample()))
+    def usable(self, params: Params) -> Params:
+        """One member's parameters, with any BatchNorm statistics measured for these weights."""
+        if not has_statistics(params):
+            return params
+        x = self.feed.sample()[0][:_MEASURED_EXAMPLES]
+        size = min(self.feed.layout[1], len(x))
+        return self._measure(params, x[: len(x) // size * size].reshape(-1, size, *x.shape[1:]))
+
+    def most_members(self, settings: Any) -> int:
+        """How many members one device group does best to train together, from shapes alone.
+
+        That is as many as half a device's memory holds. On a CPU it is one, since more push each
+        other out of the cache. With convolutions it is one too, since `vmap` makes them grouped.
+        """
+        if not (memory := devices.memory_bytes()):
+            return 1
+        footprint = partial(self.step.footprint, size=self.feed.layout[1])
+        traced = jax.make_jaxpr(footprint)(settings, self.feed.sample())
+        if has_operation(traced.jaxpr, "conv_general_dilated"):
+            return 1
         # Each array has a successor or a gradient beside it, and XLA needs room to work in.
-        return 3 * sum(leaf.size * leaf.dtype.itemsize for leaf in shapes)
+        needed = 3 * sum(array.size * array.dtype.itemsize for array in traced.out_avals)
+        return max(memory // 2 // needed, 1)
 
     def train(
         self,
@@ -93,23 +136,22 @@ class Trainer:
         state, settings = hosts.from_leader((state, settings))
         seeds, step, pace = settings.seed, int(np.asarray(state.step)[0]), 1
         state, settings = devices.place(self._mesh, devices.EVERYWHERE, (state, settings))
-        positions = np.arange(math.prod(self.feed.layout), dtype=np.int32).reshape(self.feed.layout)
-        positions = devices.place(self._mesh, devices.BY_EXAMPLE, positions)
-        count = self._count(step, pace)
-        supply = self.feed.supply(seeds, step, count)
+        positions, count = self.feed.positions(), self._count(step, pace)
+        inputs = self.feed.inputs(seeds, step, count)
         while count:
             paces, signals = hosts.exchange(pace, signal()).T
             if not paces[hosts.leader]:
                 return
             started = time.monotonic()
-            state, is_finite = self.advance(state, settings, *supply, positions, np.int32(count))
+            state, is_finite = self._advance(state, settings, *inputs, positions, np.int32(count))
+            is_report = step + count == self._next_report(step)
             step += count
             following = self._count(step, int(paces[hosts.leader]))
-            supply = self.feed.supply(seeds, step, following)  # While the devices are busy.
+            inputs = self.feed.inputs(seeds, step, following)  # While the devices are busy.
             is_finite = np.asarray(is_finite)
             pace = max(1, int(count * _CALL_SECONDS / (time.monotonic() - started)))
             count, metrics = following, None
-            if step % self._period == 0 or step == self.steps:
+            if is_report:
                 sums = jax.device_get(state.sums)
                 metrics = [means(each) for each in devices.unstack(sums)]
                 zeros = jax.tree.map(np.zeros_like, sums)
@@ -121,43 +163,29 @@ class Trainer:
                     hosts.exchange(0, 0)
                 raise
 
+    @cached_property
+    def _measure(self) -> Callable[[Params, np.ndarray], Params]:
+        return statistician(self.stage.model, self.step.preprocess)
+
     def _count(self, step: int, pace: int) -> int:
         """How many steps the call that starts at `step` takes."""
-        return min(pace, self.feed.capacity, self._period - step % self._period, self.steps - step)
+        return min(pace, self.feed.capacity, self._next_report(step) - step)
+
+    def _next_report(self, step: int) -> int:
+        end = self.held_back_steps if step < self.held_back_steps else self.steps
+        return min(self._period * math.ceil((step + 1) / self._period), end)
 
 
 @lru_cache(maxsize=8)
-def _compiled(step: Step, is_streamed: bool, mesh: Mesh) -> tuple[Any, Any]:
-    """Shared by the trainers of one stage on different data of one shape."""
-    own, shared, by_member = devices.BY_MEMBER_AND_EXAMPLE, devices.EVERYWHERE, devices.BY_MEMBER
-    specs = by_member, by_member, own if is_streamed else shared, own, devices.BY_EXAMPLE, shared
-    advance = devices.over_teams(partial(_take_steps, step, is_streamed), mesh, specs)
-    return jax.jit(partial(_init_members, step)), advance
+def _compiled(step: Step, is_streamed: bool, mesh: Mesh, threads: int, on_cpu: bool) -> tuple:
+    """Shared by equal stages on data of one shape, such as the folds of a search."""
 
+    def init(settings: Any, previous: Params, sample: Any) -> State:
+        return devices.over_members(lambda s, p: step.init(s, p, sample))(settings, previous)
 
-def _init_members(step: Step, settings: Any, previous: Params, sample: Examples) -> State:
-    return devices.over_members(lambda s, p: step.init(s, p, sample))(settings, previous)
-
-
-def _take_steps(
-    step: Step,
-    is_streamed: bool,
-    state: State,
-    settings: Any,
-    examples: Examples,
-    indices: Int[Array, "members capacity micro_batches size"],
-    positions: Int[Array, "micro_batches size"],
-    count: Int[Array, ""],
-) -> tuple[State, Bool[Array, " members"]]:
-    if is_streamed:  # This device was sent its own examples, in the order of its indices.
-        examples = jax.tree.map(lambda a: a.reshape(-1, *a.shape[indices.ndim :]), examples)
-        indices = jnp.where(indices < 0, indices, jnp.arange(indices.size).reshape(indices.shape))
-
-    def member(state: State, settings: Any, indices: Array) -> tuple[State, Array]:
-        def advance(i: Array, state: State) -> State:
-            return step(state, settings, examples, indices[i], positions)
-
-        state = lax.fori_loop(0, count, advance, state)
-        return state, jnp.stack([jnp.isfinite(a).all() for a in jax.tree.leaves(state)]).all()
-
-    return devices.over_members(member)(state, settings, indices)
+    if threads > 1:
+        advance = dispatch.on_threads(step, is_streamed, threads)
+    else:
+        make = dispatch.in_one_loop if on_cpu else dispatch.step_by_step
+        advance = make(step, is_streamed, mesh)
+    return local.compiled(init), advance, evaluator(step.stage.model, step.preprocess)

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from experiments import mnist_cmmva, mnist_dpbn
@@ -10,7 +11,8 @@ EXPERIMENT = mnist_cmmva.EXPERIMENT
 
 def members(*flags):
     grid = CommandLine("", ["x", *flags], [EXPERIMENT.fast]).grid(EXPERIMENT.fast)
-    return [replace(member.recipe, **member.chosen) for member in EXPERIMENT.members(grid)]
+    recipe = EXPERIMENT.paper if "recipe" in grid else EXPERIMENT.fast
+    return [replace(recipe, **chosen) for chosen in EXPERIMENT.points(grid)]
 
 
 def test_comma_lists_make_a_grid_and_plain_lists_do_not():
@@ -42,6 +44,10 @@ def test_help_shows_each_default(train, tmp_path, capsys):
         (mnist_cmmva, "--recipe=slow", "one of fast, paper"),
         (mnist_cmmva, "1000", "Unexpected argument"),
         (mnist_cmmva, "--init_from=nowhere", "holds no run"),
+        (mnist_cmmva, "--cost=1,1;1,0", "zeros on its diagonal"),
+        (mnist_cmmva, "--cost=0,1;1,0", "has 2 rows, but the data has 3 classes"),
+        (mnist_cmmva, "--patience=2", "needs validation data"),
+        (mnist_cmmva, "--import=absent", "--import=absent failed"),
         (mnist_dpbn, "--layers=48x24", "joined by hyphens"),
         (mnist_dpbn, "--classes=3,4", "--classes names 4"),
     ],
@@ -50,3 +56,11 @@ def test_a_mistake_ends_in_one_message_and_leaves_nothing(train, tmp_path, modul
     with pytest.raises(SystemExit, match=message):
         train(module, tmp_path, flag)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_cost_matrix_reads_alike_in_every_spelling(tmp_path):
+    (tmp_path / "commas.csv").write_text("0, 1\r\n5, 0\r\n")
+    (tmp_path / "semicolons.csv").write_text("\ufeff0;1\n5;0")
+    np.save(tmp_path / "array.npy", [[0, 1], [5, 0]])
+    for text in ("0,1;5,0", "[[0, 1], [5, 0]]", *tmp_path.iterdir()):
+        assert [each.cost for each in members(f"--cost={text}")] == [((0, 1), (5, 0))]

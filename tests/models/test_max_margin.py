@@ -8,7 +8,9 @@ from mmgen import losses
 from mmgen.models.classifier import Hyper
 from mmgen.models.likelihoods import Bernoulli, Gaussian
 from mmgen.models.max_margin import MaxMarginVae
-from mmgen.nets.architecture import NETWORKS, Architecture, Dense, mnist_convnet
+from mmgen.nets.layers import Dense
+from mmgen.nets.modules import Decoder, Encoder
+from mmgen.nets.papers import NETWORKS, Sizes, mnist_convnet
 from mmgen.protocol import Batch
 
 KEY = jax.random.key(0)
@@ -17,8 +19,14 @@ HYPER = Hyper(
 )
 
 
+def vae(networks, latents, likelihood, classes, **options):
+    encoder, decoder = networks
+    parts = {"shape": decoder.shape, "latents": latents, "likelihood": likelihood}
+    return MaxMarginVae(encoder=encoder, decoder=decoder, classes=classes, **parts, **options)
+
+
 def test_the_mnist_network_is_the_papers_in_conventional_layout(rng):
-    model = MaxMarginVae(mnist_convnet((28, 28, 1), 50, 1, 0.5, 0.5), Bernoulli(), 10)
+    model = vae(mnist_convnet(Sizes((28, 28, 1), 1, 0.5, 0.5)), 50, Bernoulli(), 10)
     x = rng.random((2, 28, 28, 1), np.float32)
     params = jax.jit(model.init)(KEY, x)
     assert sum(leaf.size for leaf in jax.tree.leaves(params)) == pytest.approx(1.89e6, 0.005)
@@ -56,14 +64,15 @@ def test_the_mnist_network_is_the_papers_in_conventional_layout(rng):
 @pytest.mark.parametrize("network", NETWORKS)
 @pytest.mark.parametrize("shape", [(3, 2, 1), (17, 30, 3), (70, 70, 2)])
 def test_every_network_fits_any_image(network, shape):
-    model = MaxMarginVae(NETWORKS[network](shape, 4, 2, 0.5, 0.5), Gaussian(), 3)
+    width, depth = {1: (0, 0), 3: (5, 1), 2: (12, 3)}[shape[-1]]
+    model = vae(NETWORKS[network](Sizes(shape, 2, 0.5, 0.5, width, depth)), 4, Gaussian(), 3)
     x = jnp.zeros((2, *shape))
     assert jax.eval_shape(lambda: model.reconstruct(model.init(KEY, x), x)).shape == x.shape
 
 
 def small(**options):
-    net = Architecture((4,), (), (Dense(5),), 2, (Dense(4),), "softplus")
-    return MaxMarginVae(net, Bernoulli(), 2, **options)
+    networks = Encoder((Dense(5),), activation="softplus"), Decoder((Dense(4),), (4,))
+    return vae(networks, 2, Bernoulli(), 2, **options)
 
 
 def copies(count):

@@ -1,7 +1,5 @@
 """A missing value reaches neither the loss nor its gradient."""
 
-from dataclasses import replace
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,13 +11,15 @@ from mmgen.models.max_margin import MaxMarginVae
 from mmgen.models.rbm import Rbm
 from mmgen.models.tied import TiedAutoencoder
 from mmgen.models.untied_vae import UntiedVae
-from mmgen.nets.architecture import table
+from mmgen.nets.papers import Sizes, table
 from mmgen.protocol import Batch
 
 
 def vae(likelihood, **options):
-    net = replace(table((6,), 2, likelihood.heads, 0, 0), reads_missing=True, masking=0.2)
-    return MaxMarginVae(net, likelihood, 2, **options)
+    encoder, decoder = table(Sizes((6,), *likelihood.output_shape((1,))))
+    networks = {"encoder": encoder.clone(reads_missing=True), "decoder": decoder, "latents": 2}
+    options |= {"shape": (6,), "classes": 2, "masking": 0.2, "has_missing": True}
+    return MaxMarginVae(**networks, likelihood=likelihood, **options)
 
 
 @pytest.mark.parametrize(

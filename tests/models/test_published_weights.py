@@ -12,12 +12,21 @@ from mmgen.data.splits import Selection
 from mmgen.inference.trained import TrainedModel
 from mmgen.models.likelihoods import Bernoulli
 from mmgen.models.max_margin import MaxMarginVae
-from mmgen.nets.architecture import mlp
+from mmgen.nets.papers import Sizes, mlp
 from mmgen.store import weights
 from mmgen.store.description import Description
 from mmgen.training.evaluation import evaluator
 
-VA = MaxMarginVae(mlp((28, 28, 1), 50, 1, 0.0, 0.0), Bernoulli(), 10, binarize=True)
+ENCODER, DECODER = mlp(Sizes((28, 28, 1)))
+VA = MaxMarginVae(
+    encoder=ENCODER,
+    decoder=DECODER,
+    shape=(28, 28, 1),
+    latents=50,
+    likelihood=Bernoulli(),
+    classes=10,
+    binarize=True,
+)
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ import pytest
 import mmgen
 from experiments import mnist_dpbn
 from mmgen.errors import UserError
-from mmgen.sweep.run import Run
+from mmgen.settings import setting, settings_class
 
 FOLDERS = sorted(config.parent for config in Path(__file__).parent.glob("format_*/*/config.json"))
 
@@ -33,6 +35,28 @@ def test_a_run_from_the_future_asks_for_an_upgrade(tmp_path):
         mmgen.load(tmp_path)
 
 
-def test_a_command_of_the_first_release_still_names_the_same_run():
-    run = Run.of(mnist_dpbn.EXPERIMENT, mnist_dpbn.EXPERIMENT.fast, "data", Path())
-    assert run.folder.path.name == "dpbn-unit-24-C0-seed0-a18f5980d5"
+def test_a_run_that_format_2_stopped_resumes_and_a_finished_one_is_reused(train, tmp_path, capsys):
+    workdir = shutil.copytree(Path(__file__).parent / "workdir_2", tmp_path / "Project [2026]")
+    flags = "--layers=2", "--classes=", "--epochs=4", "--batch_size=24", "--C=1", "--seed=0,1"
+    resumed, reused = train(mnist_dpbn, workdir, *flags)
+    out = capsys.readouterr().out
+    assert out.count("Resuming") == out.count("Reusing") == 1
+    expected = json.loads((workdir / "uninterrupted.txt").read_text())
+    assert [resumed["test_mse"], reused["test_mse"]] == pytest.approx(expected, rel=1e-3)
+
+    shutil.rmtree(workdir)
+    shutil.copytree(Path(__file__).parent / "workdir_2", workdir)
+    train(mnist_dpbn, workdir, *flags, "--seed=0", "--epochs=0")
+    assert "differs from this run in its --epochs. It cannot be resumed" in capsys.readouterr().out
+
+
+def test_a_new_setting_at_its_default_renames_no_run(train, tmp_path):
+    @settings_class
+    class Later(type(mnist_dpbn.EXPERIMENT.fast)):
+        novelty: int = setting(3, "")
+
+    later = replace(mnist_dpbn.EXPERIMENT, fast=Later.like(mnist_dpbn.EXPERIMENT.fast))
+    flags = "--layers=2", "--classes=", "--epochs=0", "--C=1"
+    (old,) = train(mnist_dpbn, tmp_path / "old", *flags)
+    new = train(SimpleNamespace(EXPERIMENT=later), tmp_path / "new", *flags, "--novelty=3,4")
+    assert {result["novelty"] for result in new if result["run"] == old["run"]} == {3}

@@ -2,9 +2,9 @@
 
 import json
 import multiprocessing
-import os
 import resource
 import signal
+import socket
 import time
 
 import numpy as np
@@ -13,6 +13,8 @@ import pytest
 from experiments import mnist_cmmva
 from mmgen.cli.training import main
 from mmgen.store import checkpoints
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +46,7 @@ def outcomes(workdir):
 
 
 def await_checkpoint(process, workdir, stage):
-    while not list(workdir.glob(f"*/checkpoints/stage{stage}-step?")):
+    while not list(workdir.glob(f"*/checkpoints/stage{stage}-step?.npz")):
         assert process.poll() is None, process.communicate()
         time.sleep(0.005)
 
@@ -55,7 +57,7 @@ def test_a_sweep_killed_at_twenty_random_moments_ends_bit_for_bit_the_same(
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "2")
     # Each process is forked from one that has done the imports, and has not started JAX.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["experiments.mnist_cmmva", "orbax.checkpoint"])
+    context.set_forkserver_preload(["experiments.mnist_cmmva"])
     argv = [*command, "--C=10,1000", f"--workdir={tmp_path}"]
 
     def written():
@@ -94,8 +96,7 @@ def test_sigterm_a_full_disk_and_a_damaged_checkpoint_lose_nothing(start, comman
     assert process.returncode == 1 and "Cannot write" in error and "Traceback" not in error
 
     (folder,) = tmp_path.glob("*/checkpoints")
-    newest = folder / "stage{}-step{}".format(*checkpoints.positions(folder)[-1])
-    with max(newest.rglob("*"), key=os.path.getsize).open("r+b") as file:
+    with max(checkpoints.paths(folder).items())[1].open("r+b") as file:
         file.seek(10**5)
         file.write(b"flipped")
     out, error = start(*command).communicate()
@@ -135,3 +136,42 @@ def test_hosts_that_disagree_both_stop(start_hosts, command, tmp_path, flag, mes
     errors = [host.communicate(timeout=60)[1] for host in hosts]
     assert message in errors[0] and all(error.startswith("Error: ") for error in errors)
     assert not list(tmp_path.iterdir())
+
+
+def test_two_hosts_led_by_the_second_are_killed_and_resume_to_the_same_bits(
+    start, command, tmp_path, monkeypatch
+):
+    def hosts(workdir):
+        """As on a TPU pod, the host that has the workdir leads, whatever its number."""
+        workdir.mkdir(exist_ok=True)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        for name in ("JAX_COORDINATOR_ADDRESS", "JAX_COORDINATOR_BIND_ADDRESS"):
+            monkeypatch.setenv(name, address)
+        for index, own in enumerate([tmp_path / "absent", workdir]):
+            job = {"JOB_ID": 1, "STEP_NODELIST": "127.0.0.1", "NTASKS": 2, "LOCALID": 0}
+            for name, value in (job | {"PROCID": index}).items():
+                monkeypatch.setenv(f"SLURM_{name}", str(value))
+            yield start("-m", *command, "--distributed", f"--workdir={own}", devices=1)
+
+    whole, killed = tmp_path / "whole", tmp_path / "killed"
+    assert ["lends its devices" in finish(host) for host in list(hosts(whole))] == [True, False]
+    for stage in (0, 1):
+        processes = list(hosts(killed))
+        await_checkpoint(processes[1], killed, stage)
+        for process in processes:
+            process.kill()
+            process.communicate()
+        assert not list(killed.glob("*/result.json"))
+    assert "Resuming" in [finish(host) for host in list(hosts(killed))][1]
+    assert outcomes(killed) == outcomes(whole) != {} and not (tmp_path / "absent").exists()
+
+
+def test_pegasos_on_many_classes_shows_progress_and_stops_when_asked(start, tmp_path):
+    x = np.random.default_rng(0).normal(size=(3000, 8))
+    np.savez(tmp_path / "many.npz", x=x, y=np.arange(3000) % 1000)
+    flags = f"--dataset={tmp_path / 'many.npz'}", f"--workdir={tmp_path}", "--C=0", "--epochs=0"
+    process = start("-m", "experiments.mnist_mmva", *flags, "--pegasos_steps=100000000")
+    assert any(line.startswith("Pegasos 0%") for line in process.stdout)
+    process.terminate()
+    assert "Stopped" in process.communicate(timeout=60)[1]

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import mmgen
-from experiments import mnist_cnn
+from experiments import mnist_cmmva, mnist_cnn, mnist_dpbn
 from mmgen.errors import UserError
+from mmgen.nets import papers
 from mmgen.store import checkpoints
 from mmgen.store.folder import RunFolder
 
@@ -41,7 +42,7 @@ def test_each_run_explains_itself(finished):
     assert all(isinstance(v, str | int | float | None) for each in results for v in each.values())
     folder = finished / results[0]["run"]
     config = json.loads((folder / "config.json").read_text())
-    assert config["format_version"] == 2 and config["settings"]["epochs"] == 4
+    assert config["format_version"] == 3 and config["settings"]["epochs"] == 4
     records = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
     assert [(record["epoch"], record["step"]) for record in records] == [
         (n, 4 * n) for n in (1, 2, 3, 4)
@@ -144,3 +145,68 @@ def test_loading_says_which_runs_it_passes_over(workdir):
     (next(workdir.glob("seed0-*")) / "result.json").unlink()
     with pytest.warns(UserWarning, match="Left out the unfinished seed0-"):
         mmgen.load(workdir)
+
+
+def test_a_run_resumes_whatever_characters_its_path_has(train, finished, tmp_path, capsys):
+    workdir = shutil.copytree(finished, tmp_path / "Project [2026]" / "a*b? {c}")
+    (result,) = workdir.glob("seed0-*/result.json")
+    expected = result.read_text()
+    result.unlink()
+    train(mnist_cnn, workdir, *FLAGS)
+    assert "Resuming" in capsys.readouterr().out and result.read_text() == expected
+
+
+@pytest.mark.parametrize("is_finished", [True, False])
+def test_an_edited_network_is_a_new_run(train, workdir, monkeypatch, capsys, is_finished):
+    if not is_finished:
+        next(workdir.glob("seed0-*/result.json")).unlink()
+    before = snapshot(workdir)
+    monkeypatch.setitem(papers.NETWORKS, "mlp", lambda sizes: papers.mlp(sizes._replace(width=9)))
+    train(mnist_cnn, workdir, *FLAGS)
+    assert "The model has changed since" in capsys.readouterr().out
+    assert before.items() <= snapshot(workdir).items() and len(list(workdir.glob("seed0-*"))) == 2
+
+
+@pytest.mark.parametrize("name", ["weights.npz", "fitted.npz"])
+def test_damaged_weights_get_a_message_and_are_rebuilt(train, workdir, capsys, name):
+    (path,) = workdir.glob(f"seed0-*/{name}")
+    whole = path.read_bytes()
+    path.write_bytes(whole[:-100])
+    with pytest.raises(UserError, match=f"{name} is damaged"):
+        mmgen.load(path.parent)
+    train(mnist_cnn, workdir, *FLAGS)
+    assert "Resuming" in capsys.readouterr().out and path.read_bytes() == whole
+
+
+def test_a_file_with_a_comma_in_its_name_is_no_sweep(train, workdir, bars):
+    path = shutil.copy(bars, workdir / "data, v2.npz")
+    assert len(train(mnist_cnn, workdir, *FLAGS, f"--dataset={path},{bars}")) == 2
+
+
+@pytest.mark.parametrize("file", ["", "weights.npz"])
+def test_starting_from_a_run_keeps_its_classifier(train, bars, tmp_path, file):
+    flags = "--network=mlp", "--width=16", "--batch_size=16"
+    (result,) = train(mnist_cmmva, tmp_path / "a", *flags, "--epochs=3")
+    origin = tmp_path / "a" / result["run"] / file
+    train(mnist_cmmva, tmp_path / "b", *flags, "--epochs=0", f"--init_from={origin}")
+    first, second = (mmgen.load(tmp_path / name).scores(np.load(bars)["x"]) for name in "ab")
+    np.testing.assert_array_equal(first, second)
+
+
+@pytest.mark.slow
+def test_members_under_vmap_match_the_same_runs_one_by_one(train, tmp_path):
+    flags = "--C=0,1,10", "--data_range=positive,unit", "--layers=6-3", "--classes=", "--epochs=2"
+    flags += "--batch_size=16", "--learning_rate=0.01", "--pegasos_steps=200"
+    alone, together = (
+        train(mnist_dpbn, tmp_path / f"{n}", *flags, f"--members_per_group={n}") for n in (1, 3)
+    )
+    assert len({result["test_mse"] for result in alone}) == 6
+    for one, other in zip(alone, together, strict=True):
+        assert one["run"] == other["run"]
+        assert one["test_mse"] == pytest.approx(other["test_mse"], rel=1e-3)
+        first, second = (mmgen.load(tmp_path / n / one["run"]).params["encoder"] for n in "13")
+        for layer in "01":
+            kernel = first[layer]["kernel"]
+            np.testing.assert_allclose(
+                second[layer]["kernel"], kernel, atol=2e-3 * abs(kernel).max()
+            )

@@ -11,8 +11,8 @@ from experiments import mnist_cmmva, mnist_cnn, mnist_conditional_va, mnist_dpbn
 from experiments import svhn_cmmva as svhn
 from mmgen.data.sources import load_dataset
 from mmgen.recipes import defaults
-from mmgen.sweep.compiled import CompiledPlan
-from mmgen.training import devices
+from mmgen.sweep.stages import trainers_for
+from mmgen.training import devices, dispatch
 
 DPBN = replace(mnist_dpbn.EXPERIMENT.fast, classes=(), layers="6-3", weight_decay=0.0)
 MODELS = {
@@ -30,14 +30,17 @@ def compiled(settings, bars, **changes):
     settings = replace(settings, dataset=str(bars), **changes)
     data = load_dataset(settings.selection())
     (settings,) = settings.resolved(data)
-    return CompiledPlan(settings.plan(data), 0, devices.grid()), settings
+    return trainers_for(settings.plan(data), settings, devices.grid(), False)[-1], settings
 
 
 def lowered(settings, bars, platforms, **changes):
-    plan, settings = compiled(settings, bars, **changes)
-    trainer, stacked = plan.trainer(len(plan.plan.stages) - 1), devices.stack([settings] * 2)
-    inputs = *trainer.feed.supply(stacked.seed, 0, 1), np.zeros(trainer.feed.layout, np.int32)
-    traced = trainer.advance.trace(trainer.blank(stacked), stacked, *inputs, 1)
+    trainer, settings = compiled(settings, bars, **changes)
+    stacked, step = (
+        devices.stack([settings] * 2),
+        dispatch.compiled_step(trainer.step, False, devices.grid()),
+    )
+    inputs = *trainer.feed.inputs(stacked.seed, 0, 1), np.zeros(trainer.feed.layout, np.int32)
+    traced = step.trace(trainer.blank(stacked), stacked, *inputs, 0)
     return [traced.lower(lowering_platforms=(platform,)).as_text() for platform in platforms]
 
 
@@ -47,6 +50,20 @@ def test_each_step_lowers_with_no_host_callback(bars, name):
         assert "stablehlo.all_reduce" in text
         assert not re.search(r"callback|infeed|outfeed|stablehlo\.(send|recv)|lapack", text)
         assert ("stablehlo.convolution" in text) == (name in ("cmmva", "svhn", "cnn"))
+        products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", text)
+        assert products and all("HIGHEST" in line for line in products)
+
+
+def test_a_gpu_gets_transposed_convolutions_and_one_loop_for_muon(bars):
+    (text,) = lowered(MODELS["cmmva"], bars, ["cuda"])
+    kernels = re.findall(r"convolution\(%\w+, (%\w+)\).*lhs_dilate = \[2, 2\]", text)
+    assert len(kernels) == 2 and all(f"{name} = stablehlo.reverse" in text for name in kernels)
+    assert "5x64x64xf32" in text  # The Gram matrices of five kernels, together.
+
+
+def test_tensorfloat32_lets_an_accelerator_round(bars):
+    (text,) = lowered(MODELS["cnn"], bars, ["cuda"], precision="tensorfloat32")
+    assert all("HIGH>" in line for line in re.findall(r"stablehlo\.convolution.*", text))
 
 
 def test_bfloat16_reaches_every_convolution_and_spares_the_losses(bars):
@@ -64,13 +81,12 @@ def test_bfloat16_spares_the_solve(bars):
     assert len(products) > 20 and len(reduced) == 3  # The classifier's, and its two gradients.
 
 
-def test_groups_are_as_large_as_memory_allows_and_all_of_one_size(bars, monkeypatch):
-    plan, settings = compiled(MODELS["cnn"], bars, network="mlp")
-    needed = plan.trainer(0).member_bytes(settings)
-    state = sum(
-        leaf.nbytes for leaf in jax.tree.leaves(plan.trainer(0).blank(devices.stack([settings])))
+def test_members_train_together_as_memory_allows_unless_they_convolve(bars, monkeypatch):
+    dense, convolutional = (
+        compiled(MODELS["cnn"], bars, network=n) for n in ("mlp", "mnist_convnet")
     )
-    assert 2 * state < needed < 10 * state
-    assert plan.width(11, settings, 0) == 1
-    monkeypatch.setattr(devices, "memory_bytes", lambda: 2 * 5 * needed)
-    assert [plan.width(members, settings, 0) for members in (1, 5, 6, 11)] == [1, 5, 3, 4]
+    state = sum(leaf.nbytes for leaf in jax.tree.leaves(dense[0].blank(devices.stack([dense[1]]))))
+    assert dense[0].most_members(dense[1]) == 1
+    monkeypatch.setattr(devices, "memory_bytes", lambda: 2 * 100 * state)
+    assert 10 < dense[0].most_members(dense[1]) < 50
+    assert convolutional[0].most_members(convolutional[1]) == 1

@@ -8,7 +8,7 @@ from mmgen.settings import setting
 
 
 @dataclass(frozen=True, kw_only=True)
-class Operation:
+class RunOptions:
     """None of this affects a result beyond rounding."""
 
     workdir: str = setting("", "Where runs and results go.")
@@ -20,11 +20,12 @@ class Operation:
     members_per_group: int = setting(
         0,
         "How many runs train together on the same devices; 0 is one on a CPU, and as many as fit "
-        "on an accelerator.",
+        "on an accelerator unless the networks are convolutional.",
     )
     num_shares: int = setting(1, "Deal the sweep's runs into this many shares.", bounds=(1, 10**6))
     share: int = setting(0, "Train this share alone, counting from 0.")
 
     @property
     def folder(self) -> Path:
+        """The workdir."""
         return Path(self.workdir).expanduser()

@@ -1,0 +1,116 @@
+"""Compiles functions for this host's devices, and applies them to any number of examples."""
+
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array
+
+from mmgen.nets.precision import products_in
+from mmgen.protocol import Params, example_keys
+
+T = TypeVar("T")
+
+_ACCELERATOR_BATCH = 1024
+_MAX_THREADS = 8
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cse_barrier_expander",  # It drops barriers before fusion.
+}
+
+
+def on_cpu() -> bool:
+    """Whether JAX has no accelerator here."""
+    return jax.default_backend() == "cpu"
+
+
+def micro_batch_limit(cpu_batch: int) -> int:
+    """The most examples that one device takes at a time."""
+    return cpu_batch if on_cpu() else _ACCELERATOR_BATCH
+
+
+def compiled(fn: Callable[..., T], one_thread: bool = False, **options: Any) -> Any:
+    """`jax.jit`, with products that are as accurate on an accelerator as on a CPU.
+
+    Args:
+        fn: May ask for less with `products_in`.
+        one_thread: Keeps a CPU from sharing out each product, when other calls fill its cores.
+        options: Those of `jax.jit`.
+    """
+
+    @functools.wraps(fn)
+    def exact(*arguments: Any) -> T:
+        with products_in("float32"):
+            return fn(*arguments)
+
+    cpu_options = _CPU_OPTIONS | ({"xla_cpu_multi_thread_eigen": False} if one_thread else {})
+    is_cpu = jax.default_backend() == "cpu"
+    return jax.jit(exact, compiler_options=cpu_options if is_cpu else None, **options)
+
+
+def placed(tree: T) -> T:
+    """A copy on each of this host's devices, which saves sending it with every call."""
+    return jax.device_put(tree, NamedSharding(_mesh(), PartitionSpec()))
+
+
+def map_examples(fn: Callable[..., Any], cpu_batch: int) -> Callable[..., Any]:
+    """Applies `fn(params, keys, *arrays)` to every example exactly once, in bounded memory.
+
+    Returns:
+        A function of `(params, seed, *arrays, progress=None)`, for arrays of any length, that gives
+        NumPy arrays with a row for each example. `params` should come from `placed`. It calls
+        `progress(done, total)` as it goes, and compiles once for a lone example and once for more.
+    """
+    mesh, own, shared = _mesh(), PartitionSpec("examples"), PartitionSpec()
+    threads = min(max((os.cpu_count() or 1) // mesh.size, 2), _MAX_THREADS)
+
+    def on_device(params: Params, seed: Array, positions: Array, arrays: tuple[Array, ...]) -> Any:
+        return fn(params, example_keys(jax.random.key(seed), positions), *arrays)
+
+    specs = shared, shared, own, own
+    apply = compiled(
+        jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=own, check_vma=False)
+    )
+
+    def mapped(params: Params, seed: int, *arrays: np.ndarray, progress: Any = None) -> Any:
+        length = len(arrays[0])
+        size = mesh.size * (micro_batch_limit(cpu_batch) if length > 1 else 1)
+
+        def computed(start: int) -> Any:
+            positions = np.arange(start, start + size, dtype=np.int32)
+            # The last example stands in for the padding, whose results are dropped.
+            rows = np.minimum(positions, length - 1)
+            outputs = apply(params, np.int32(seed), positions, tuple(a[rows] for a in arrays))
+            return jax.tree.map(lambda a: np.asarray(a)[: length - start], outputs)
+
+        def store(start: int, outputs: Any) -> int:
+            for result, rows in zip(*map(jax.tree.leaves, (results, outputs)), strict=True):
+                result[start : start + size] = rows
+            return min(start + size, length)
+
+        if length <= size:
+            return jax.tree.map(np.array, computed(0))
+        first = computed(0)  # Alone, or every thread would compile.
+        results = jax.tree.map(lambda a: np.empty((length, *a.shape[1:]), a.dtype), first)
+        store(0, first)
+        # Chunks side by side keep the devices busy, and use a CPU better than XLA's threads do.
+        pool = ThreadPoolExecutor(threads)
+        try:
+            for done in pool.map(lambda at: store(at, computed(at)), range(size, length, size)):
+                if progress:
+                    progress(done, length)
+        finally:
+            pool.shutdown(cancel_futures=True)  # An interrupt does not wait for the rest.
+        return results
+
+    return mapped
+
+
+@functools.cache
+def _mesh() -> Mesh:
+    return Mesh(np.array(jax.local_devices()), ("examples",))

@@ -1,0 +1,105 @@
+"""From a run's last parameters to its trained model: metrics, calibration and class mixtures."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from jaxtyping import Bool
+
+from mmgen import local
+from mmgen.algorithms.calibration import fit_temperature
+from mmgen.algorithms.mixture import fit_mixtures
+from mmgen.data.dataset import Split
+from mmgen.data.splits import held_back
+from mmgen.inference.methods import compiled
+from mmgen.inference.trained import TrainedModel
+from mmgen.protocol import Params
+from mmgen.recipes.base import Plan, Progress, Settings
+from mmgen.store import behaviour
+from mmgen.store.folder import result_row
+from mmgen.sweep.run import Run
+from mmgen.training.trainer import Trainer
+
+TEMPERATURE = "calibration_temperature"
+
+_MOST_HELD_BACK = 1000
+_FEWEST_HELD_BACK = 10
+_FEWEST_EPOCHS = 10  # A shorter run does not learn its examples by heart, so they serve as well.
+_MEASURED_EXAMPLES = 10_000
+
+
+def calibration_rows(plan: Plan, settings: Settings) -> Bool[np.ndarray, " examples"] | None:
+    """The training examples that join late, so that probabilities can be calibrated on them."""
+    data, last = plan.data, plan.stages[-1]
+    count = min(round(settings.calibration_share * len(data.train.y)), _MOST_HELD_BACK)
+    is_needed = _classifies(plan) and not len(data.validation.y) and last.epochs >= _FEWEST_EPOCHS
+    return held_back(data.train.y, count) if is_needed and count >= _FEWEST_HELD_BACK else None
+
+
+def temperature_before_joining(run: Run, plan: Plan, params: Params, progress: Progress) -> float:
+    """The temperature that suits the `calibration_rows`, which `params` have not yet seen."""
+    rows, train = calibration_rows(plan, run.settings), plan.data.train
+    assert rows is not None
+    without = replace(plan, data=replace(plan.data, train=train.take(~rows)))
+    return _temperature(
+        plan, plan.finish(without, params, run.settings, progress), train.take(rows)
+    )
+
+
+def finish(run: Run, plan: Plan, trainer: Trainer, params: Params, progress: Progress) -> None:
+    """Measures the last parameters, and ends the run with its model or with a failure."""
+    untouched, params = params, plan.finish(plan, params, run.settings, progress)
+    data, seed = plan.inputs, run.settings.seed
+    metrics = {
+        f"{prefix}_{name}": value
+        for prefix, split in {
+            "test": data.test,
+            "val": data.validation,
+            "train": data.train,
+        }.items()
+        if len(split.y)
+        for name, value in trainer.evaluate(
+            params, seed, *split, progress=partial(progress, f"{prefix} metrics")
+        ).items()
+    }
+    if "test_sampling_efficiency" in metrics:
+        metrics["sampling_efficiency"] = metrics["test_sampling_efficiency"]
+    if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
+        return run.fail(f"{broken[0]} is not finite")
+
+    fitted, description, config = {}, plan.description, run.config
+    sample = plan.data.train.at_most(_MEASURED_EXAMPLES)
+    if _classifies(plan):
+        logged = [entry[TEMPERATURE] for entry in run.history if TEMPERATURE in entry]
+        if len(data.validation.y):
+            temperature = _temperature(plan, params, plan.data.validation)
+        elif logged:
+            temperature = logged[-1]
+        elif run.is_stopped and trainer.held_back_steps:
+            temperature = temperature_before_joining(run, plan, untouched, progress)
+        else:  # The error in training, with its dropout and noise, is nearer that on new examples.
+            noisy_error = run.history[-1].get("train_error", 0.0) if run.history else 0.0
+            has_settled = len(run.history) >= _FEWEST_EPOCHS
+            temperature = _temperature(plan, params, sample, noisy_error * has_settled)
+        fitted["temperature"] = np.array(temperature)
+    if hasattr(description.model, "encode") and hasattr(description.model, "generate"):
+        codes = compiled(description, "encode")(local.placed(params), 0, sample.x)
+        fitted |= fit_mixtures(codes, sample.y)._asdict()
+    if description.has_user_code:
+        config = config | {"answers": behaviour.in_use(description, params)}
+    outcome = {"status": "done", **({"stopped_early": True} if run.is_stopped else {}), **metrics}
+    model = TrainedModel(
+        description, params, fitted, config, result_row(config) | outcome, run.history
+    )
+    return run.finish(model, plan.data)
+
+
+def _classifies(plan: Plan) -> bool:
+    return len(plan.data.classes) > 1 and hasattr(plan.stages[-1].model, "scores")
+
+
+def _temperature(plan: Plan, params: Params, split: Split, least_error: float = 0.0) -> float:
+    x, y = split.at_most(_MEASURED_EXAMPLES)
+    scores = compiled(plan.description, "scores")(local.placed(params), 0, x)
+    return fit_temperature(scores, y, least_error)
