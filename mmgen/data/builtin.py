@@ -1,11 +1,11 @@
 """Finds a built-in data set in the data directory, downloading what is missing or damaged."""
 
 import contextlib
-import hashlib
 import os
 from pathlib import Path
 
 import numpy as np
+import platformdirs
 
 from mmgen.data.catalogue import CATALOGUE
 from mmgen.data.dataset import Source, fingerprint
@@ -15,15 +15,51 @@ from mmgen.errors import UserError
 
 NAMES = (*CATALOGUE, "mnist_5k")
 
-_TIMEOUT_SECONDS = 5
+
+def data_directory(data_dir: str) -> Path:
+    """Settles where the built-in data sets are kept.
+
+    Args:
+        data_dir: The user's choice, or "".
+
+    Returns:
+        That folder, else $MMGEN_DATA_DIR, else the user's cache folder.
+    """
+    folder = data_dir or os.environ.get("MMGEN_DATA_DIR") or platformdirs.user_cache_dir("mmgen")
+    return Path(folder).expanduser()
 
 
 def read(name: str, data_dir: Path, extra: bool) -> Source:
+    """Reads a built-in data set, and first downloads any of its files that are missing.
+
+    Args:
+        name: One of `NAMES`.
+        data_dir: The folder that holds a folder for each set.
+        extra: Whether SVHN includes its extra images.
+
+    Returns:
+        Its examples, in the official splits.
+    """
     if name == "mnist_5k":
         return _read_sample()
     if name == "svhn_cropped":
-        return _read_svhn(name, data_dir / name, extra)
+        _fetch_svhn(name, data_dir / name, extra)
+        return svhn.read_folder(data_dir / name, extra)
     return _read_idx(name, data_dir / name)
+
+
+def fetch(name: str, data_dir: Path, extra: bool) -> None:
+    """Downloads and checks a set's files, so that `read` will need no network.
+
+    Args:
+        name: One of `NAMES`.
+        data_dir: The folder that holds a folder for each set.
+        extra: Whether SVHN includes its extra images.
+    """
+    if name == "svhn_cropped":
+        _fetch_svhn(name, data_dir / name, extra)  # Reading it too would take gigabytes.
+    else:
+        read(name, data_dir, extra)
 
 
 def _read_sample() -> Source:
@@ -55,32 +91,32 @@ def _read_idx(name: str, folder: Path) -> Source:
     )
 
 
-def _read_svhn(name: str, folder: Path, extra: bool) -> Source:
+def _fetch_svhn(name: str, folder: Path, extra: bool) -> None:
+    from mmgen.data.download import has_checksum
+
     for file in [svhn.TRAIN, svhn.TEST, *[svhn.EXTRA] * extra]:
         path = svhn.find(folder, file) or _download(name, folder, file)
-        with path.open("rb") as stored:
-            if hashlib.file_digest(stored, "sha256").hexdigest() != CATALOGUE[name].sha256[file]:
-                raise _impostor(name, folder, path)
-    return svhn.read_folder(folder, extra)
+        if not has_checksum(path, CATALOGUE[name].sha256[file]):
+            raise _impostor(name, folder, path)
 
 
 def _download(name: str, folder: Path, file: str) -> Path:
-    import pooch
+    from mmgen.data.download import WrongChecksum, download  # Slow to import.
 
     entry = CATALOGUE[name]
     url = (os.environ.get("MMGEN_DATA_MIRROR") or entry.url).rstrip("/")
-    downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS, chunk_size=2**20)
     try:
-        return Path(
-            pooch.retrieve(f"{url}/{file}", entry.sha256[file], file, folder, None, downloader)
-        )
-    except (OSError, ValueError) as error:
-        cause = "it has the wrong checksum" if type(error) is ValueError else type(error).__name__
+        download(f"{url}/{file}", folder / file, entry.sha256[file])
+    except OSError as error:
+        cause = error.strerror or type(error).__name__
+        if isinstance(error, WrongChecksum):
+            cause = "it has the wrong checksum"
         raise UserError(
             f"{file} is not in {folder}, and downloading it from {url} failed ({cause}). Put the "
             f"official files of {name} in that folder, or choose another with --data_dir. "
             "--dataset=mnist_5k works offline."
         ) from error
+    return folder / file
 
 
 def _impostor(name: str, folder: Path, path: Path) -> UserError:

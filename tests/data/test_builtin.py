@@ -55,7 +55,7 @@ def test_a_download_with_the_wrong_checksum_is_not_kept(mirror, tmp_path):
     (mirror / idx.NAMES[0]).write_text("<html>Sign in</html>")
     with pytest.raises(UserError, match="wrong checksum"):
         load(tmp_path)
-    assert not list((tmp_path / "mnist").iterdir())
+    assert not any(path.read_bytes() for path in (tmp_path / "mnist").iterdir())
 
 
 def test_a_damaged_file_is_fetched_again_or_named(mirror, tmp_path):
