@@ -1,6 +1,7 @@
 """Sets that TFDS itself prepares, from arrays."""
 
 import io
+import shutil
 import struct
 
 import numpy as np
@@ -68,9 +69,14 @@ def test_a_prepared_set_reads_as_it_was_written(data_dir):
     check(load_dataset(Selection("tfds:toy"), data_dir))
 
 
-def test_so_does_one_in_tfrecords(data_dir, tmp_path):
+def test_the_folder_may_have_any_name(data_dir, tmp_path):
+    moved = shutil.copytree(data_dir, tmp_path / "Project [2026]" / "it's a*b@2")
+    check(load_dataset(Selection("tfds:toy"), moved))
+
+
+def test_tfrecords_read_as_they_were_written(data_dir, tmp_path):
     """TFDS needs TensorFlow to write these, so its records are framed here."""
-    source, target = data_dir / "toy/1.0.0", tmp_path / "toy/1.0.0"
+    source, target = data_dir / "toy/1.0.0", tmp_path / "Project [2026]/toy/1.0.0"
     target.mkdir(parents=True)
     for path in filter(lambda path: "array_record" not in path.name, source.iterdir()):
         (target / path.name).write_text(path.read_text().replace("array_record", "tfrecord"))
@@ -80,9 +86,9 @@ def test_so_does_one_in_tfrecords(data_dir, tmp_path):
             for record in (records[index] for index in range(len(records))):
                 for part in (struct.pack("<Q", len(record)), record):
                     file.write(part + struct.pack("<I", masked_crc32c(part)))
-    check(load_dataset(Selection("tfds:toy:1.0.0"), tmp_path))
+    check(load_dataset(Selection("tfds:toy:1.0.0"), target.parents[1]))
 
 
 def test_a_set_that_is_not_prepared_says_how(data_dir):
-    with pytest.raises(UserError, match="tfds build absent"):
+    with pytest.raises(UserError, match=r"builder\('absent'\).download_and_prepare"):
         load_dataset(Selection("tfds:absent"), data_dir)

@@ -17,9 +17,25 @@ from mmgen.errors import UserError
 
 PREFIX = "tfds:"
 
+# TensorFlow 2.22 cannot be imported beside NumPy 2.6, and the `tfds build` command needs Beam.
+_PREPARING = """\
+    python -m venv tfds-env
+    tfds-env/bin/pip install tensorflow tensorflow-datasets importlib_resources pillow "numpy<2.5"
+    tfds-env/bin/python -c "import tensorflow_datasets as t; t.builder('{}').download_and_prepare()"
+"""
+
 
 def read(name: str, data_dir: Path, longest_side: int) -> Source:
-    """`name` is NAME, NAME/CONFIG, or either with :VERSION. Nothing is fetched."""
+    """Reads a prepared set. Nothing is fetched.
+
+    Args:
+        name: NAME, NAME/CONFIG, or either with :VERSION.
+        data_dir: It is looked for here, and then in $TFDS_DATA_DIR or ~/tensorflow_datasets.
+        longest_side: The size to which larger images are shrunk.
+
+    Returns:
+        The labelled examples of its train, validation and test splits.
+    """
     folder = _find(name, data_dir)
     import tensorflow_datasets as tfds  # Slow to import.
 
@@ -71,8 +87,8 @@ def _find(name: str, data_dir: Path) -> Path:
         if infos:
             return max(infos, key=lambda folder: [*map(int, folder.name.split("."))])
     raise UserError(
-        f"No prepared {name} is in {roots[0]} or {roots[1]}. Install the tfds extra and run: "
-        f"tfds build {stem} --data_dir={roots[0]}"
+        f"No prepared {name} is in {roots[0]} or {roots[1]}. Preparing it takes TensorFlow, in an "
+        f"environment of its own:\n{_PREPARING.format(name).rstrip()}"
     )
 
 
