@@ -3,12 +3,13 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import jax
+import numpy as np
 
 from mmgen.errors import UserError
 from mmgen.report.progress import say
@@ -32,6 +33,15 @@ class Cluster:
 
 @contextmanager
 def joined(cluster: Cluster, workdir: Path) -> Iterator[Hosts]:
+    """Joins the other hosts, and tells them when this one leaves. Call it before using JAX.
+
+    Args:
+        cluster: How to find them.
+        workdir: With `cluster.distributed`, the first host on which this exists leads.
+
+    Yields:
+        The hosts and their leader.
+    """
     if cluster == Cluster():
         yield ALONE
         return
@@ -74,10 +84,14 @@ def _taking_leave(hosts: Hosts) -> Iterator[None]:
 
 def _connect(cluster: Cluster) -> None:
     jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM from us.
+    # Only process 0 writes the cache. GPU hosts share out the autotuning of each program, so
+    # those that missed the cache would wait for the share of one that hit it.
+    jax.config.update("jax_enable_compilation_cache", False)
     address, count, index = cluster.coordinator, cluster.num_processes, cluster.process_id
     if (address, count, index) == ("", None, None):
+        gpus = slurm_task_gpus(os.environ)
         try:
-            return jax.distributed.initialize()
+            return jax.distributed.initialize(local_device_ids=gpus)
         except ValueError as error:
             raise UserError(
                 "--distributed found no Slurm job or TPU pod. Leave it out, or join hosts with "
@@ -96,6 +110,31 @@ def _connect(cluster: Cluster) -> None:
         cluster_detection_method="deactivate",
         coordinator_bind_address=address if _LOOPBACK.fullmatch(address) else None,
     )
+
+
+def slurm_task_gpus(environment: Mapping[str, str]) -> list[int] | None:
+    """Finds the GPUs of this Slurm task. Left to itself, JAX gives every task exactly one.
+
+    Args:
+        environment: The task's environment variables.
+
+    Returns:
+        Indices into the GPUs that the task can see, or None to leave the choice to JAX.
+    """
+    listed = environment.get("CUDA_VISIBLE_DEVICES") or environment.get("ROCR_VISIBLE_DEVICES")
+    on_node = environment.get("SLURM_GPUS_ON_NODE")
+    if not listed or not on_node or "JAX_LOCAL_DEVICE_IDS" in environment:
+        return None
+    visible = list(range(len(listed.split(","))))
+    if len(visible) < int(on_node):
+        return visible  # Slurm has dealt them out already, as it does for --gpus-per-task.
+    tasks = len(environment.get("SLURM_GTIDS", "0").split(","))  # Those on this node.
+    if tasks > len(visible):
+        raise UserError(
+            f"{tasks} Slurm tasks share {len(visible)} GPUs on this node. Ask for at least one GPU "
+            "for each task."
+        )
+    return np.array_split(visible, tasks)[int(environment.get("SLURM_LOCALID", 0))].tolist()
 
 
 def _is_lost(error: BaseException) -> bool:
