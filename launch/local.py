@@ -1,44 +1,56 @@
-"""One worker per GPU, or per group of cores. Each trains a share of the sweep."""
+"""Workers that each train a share of the sweep: one per GPU or group of cores, or one for a TPU."""
 
+import importlib.util
 import os
 import shutil
 import subprocess
 import sys
-import time
-from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 
 from launch.job import Job, logs, shown
 from launch.options import Options
-from mmgen.cli.process import MAX_CPU_DEVICES, cores
+from mmgen import machine
+from mmgen.cli.process import cores
 from mmgen.errors import UserError
 from mmgen.report.progress import say
-from mmgen.sweep.interrupts import deferred_interrupts
+
+WHEN_STOPPED = "The same command resumes from the last checkpoints."
 
 Worker = tuple[list[str], dict[str, str]]
 
 
 def launch(job: Job, options: Options) -> None:
+    """Trains the sweep on this machine, and waits for it.
+
+    Args:
+        job: The sweep.
+        options: The launcher's flags.
+    """
     workers = _workers(job, options.workers)
     if options.dry_run:
         return say("\n".join(shown(*worker) for worker in workers))
+    job.fetch_data()
     logs(job.workdir).mkdir(parents=True, exist_ok=True)
     paths = [logs(job.workdir) / f"worker{index}.log" for index in range(len(workers))]
     say(f"Training {job.members} runs on {len(workers)} workers. Logs: {logs(job.workdir)}")
-    with deferred_interrupts() as signal, ExitStack() as stack:
-        processes = []
+    processes = []
+    try:
         for (command, environment), path in zip(workers, paths, strict=True):
-            log = stack.enter_context(path.open("a"))
-            process = subprocess.Popen(
-                command, env=os.environ | environment, stdout=log, stderr=log
-            )
-            processes.append(stack.enter_context(process))
-            stack.callback(process.terminate)  # It saves and stops, and leaving waits for that.
-        while not signal() and any(process.poll() is None for process in processes):
-            time.sleep(0.1)
+            with path.open("a") as log:
+                processes.append(
+                    subprocess.Popen(command, env=os.environ | environment, stdout=log, stderr=log)
+                )
+        for process in processes:
+            process.wait()
+    finally:
+        for process in processes:
+            process.terminate()  # If it is still training, it saves and stops.
+        for process in processes:
+            process.wait()
     failures = [
-        f"{path}: {(path.read_text().splitlines() or ['killed'])[-1]}"
+        f"{path}: {(path.read_text(errors='replace').splitlines() or ['killed'])[-1]}"
         for process, path in zip(processes, paths, strict=True)
         if process.returncode
     ]
@@ -47,26 +59,45 @@ def launch(job: Job, options: Options) -> None:
     return None
 
 
-def look(options: Options, workdir: object) -> str:
-    """The run folders say all that there is to say."""
+def look(options: Options, workdir: Path) -> str:
+    """Adds nothing to what the run folders say."""
     return ""
+
+
+def stop(options: Options, workdir: Path) -> None:
+    """Refuses, since local workers end with their launcher."""
+    raise UserError("--stop is for --backend=slurm or tpu. Stop a local launcher with Ctrl-C.")
 
 
 def _workers(job: Job, most: int) -> list[Worker]:
     gpus = _gpus()
-    units = gpus or [str(core) for core in cores()]
-    count = min(most or len(units) // (job.how.devices_per_run or 1) or 1, len(units), job.members)
+    if not gpus and _may_use_tpu():
+        # Only one process can hold a TPU. --devices_per_run trains runs side by side within it.
+        return [(job.command(sys.executable), {})]
+    units = len(gpus) or machine.usable_cores()
+    count = min(most or units // (job.devices_per_run or 1) or 1, units, job.members)
+    commands = [
+        job.command(sys.executable, num_shares=count, share=index, devices_per_run=0)
+        for index in range(count)
+    ]
+    if gpus:
+        groups = zip(commands, np.array_split(gpus, count), strict=True)
+        return [(command, {"CUDA_VISIBLE_DEVICES": ",".join(own)}) for command, own in groups]
+    # Under a CPU quota a worker may run on more cores than it can keep busy.
+    allowed, busy = np.array_split(cores(), count), np.array_split(range(units), count)
     workers = []
-    for index, group in enumerate(np.array_split(units, count)):
-        command = job.command(sys.executable, num_shares=count, share=index, devices_per_run=0)
-        own = ",".join(group)
-        if gpus:
-            workers.append((command, {"CUDA_VISIBLE_DEVICES": own}))
-        else:
-            pinning = ["taskset", "--cpu-list", own] if shutil.which("taskset") else []
-            devices = os.environ.get("JAX_NUM_CPU_DEVICES", f"{min(len(group), MAX_CPU_DEVICES)}")
-            workers.append(([*pinning, *command], {"JAX_NUM_CPU_DEVICES": devices}))
+    for command, own, share in zip(commands, allowed, busy, strict=True):
+        pinning = ["taskset", "--cpu-list", ",".join(map(str, own))]
+        devices = os.environ.get("JAX_NUM_CPU_DEVICES", min(len(share), machine.MAX_CPU_DEVICES))
+        pinned = [*pinning, *command] if shutil.which("taskset") else command
+        workers.append((pinned, {"JAX_NUM_CPU_DEVICES": str(devices)}))
     return workers
+
+
+def _may_use_tpu() -> bool:
+    """Looks for JAX's TPU library, since starting JAX here would take the TPU from the worker."""
+    has_library = "TPU_LIBRARY_PATH" in os.environ or importlib.util.find_spec("libtpu") is not None
+    return has_library and "tpu" in (os.environ.get("JAX_PLATFORMS") or "tpu")
 
 
 def _gpus() -> list[str]:

@@ -17,6 +17,11 @@ from launch.options import Options
 from mmgen.errors import UserError
 from mmgen.report.progress import say
 
+WHEN_STOPPED = (
+    "That stops only the launcher: jobs that were submitted go on. --status shows them, and --stop "
+    "ends them."
+)
+
 _MAX_TIMEOUTS = 100
 _LONGEST_POLL_SECONDS = 30
 _WARNING_SECONDS = 5  # How long after its SIGTERM a pre-emption's warning may come.
@@ -46,18 +51,27 @@ class Task(submitit.helpers.Checkpointable):
 
 
 def launch(job: Job, options: Options) -> None:
-    # JAX gives each task of a job one GPU, so several nodes take a task per GPU.
-    tasks = max(options.gpus_per_node, 1) if options.nodes > 1 else 1
-    joining = {"distributed": True} if options.nodes > 1 else {}
+    """Submits the sweep, and waits for it unless told not to.
+
+    Args:
+        job: The sweep.
+        options: The launcher's flags.
+    """
+    parameters = _parameters(options, job.workdir)
+    asks_for_tasks = any(name.startswith("ntasks") for name in parameters["additional_parameters"])
+    if not asks_for_tasks:
+        # A task per GPU is JAX's custom on several nodes. A node's lone task takes all its GPUs.
+        parameters["ntasks_per_node"] = max(options.gpus_per_node, 1) if options.nodes > 1 else 1
+    joining = {"distributed": True} if options.nodes > 1 or asks_for_tasks else {}
     commands = [
         job.command(sys.executable, num_shares=job.members, share=share, **joining)
         for share in range(job.members)
     ]
-    parameters = _parameters(options, job.workdir) | {"ntasks_per_node": tasks}
     if options.dry_run:
         return say("\n".join([f"# A job array with {parameters}", *map(shown, commands)]))
     if queued := look(options, job.workdir):
-        raise UserError(f"Slurm still has jobs for {job.workdir}. Wait, or cancel them.\n{queued}")
+        raise UserError(f"Slurm still has jobs for {job.workdir}. Wait, or --stop them.\n{queued}")
+    job.fetch_data()
     executor = submitit.SlurmExecutor(logs(job.workdir), max_num_timeout=_MAX_TIMEOUTS)
     executor.update_parameters(**parameters)
     try:
@@ -66,7 +80,7 @@ def launch(job: Job, options: Options) -> None:
         raise UserError(f"Slurm refused the jobs: {error}") from error
     number = jobs[0].job_id.split("_")[0]
     say(f"Submitted {len(jobs)} jobs as {number}. Logs: {logs(job.workdir)}")
-    say(f"They go on without this command. --status shows them, and scancel {number} stops them.")
+    say("They go on without this command, even after Ctrl-C. --stop ends them.")
     started = time.monotonic()
     while options.wait and look(options, job.workdir):
         time.sleep(min(1 + (time.monotonic() - started) / 60, _LONGEST_POLL_SECONDS))
@@ -78,13 +92,35 @@ def launch(job: Job, options: Options) -> None:
 
 
 def look(options: Options, workdir: Path) -> str:
-    """The workdir's jobs that are waiting or running. squeue needs no accounting database."""
-    if not shutil.which("squeue"):
+    """Asks squeue, which needs no accounting database.
+
+    Args:
+        options: The launcher's flags.
+        workdir: The sweep's workdir.
+
+    Returns:
+        A line for each of its jobs that is waiting or running.
+    """
+    return _call("squeue", workdir, "--noheader", "--format=%i %T %M %R")
+
+
+def stop(options: Options, workdir: Path) -> None:
+    """Cancels the workdir's jobs. Those that are running save first.
+
+    Args:
+        options: The launcher's flags.
+        workdir: The sweep's workdir.
+    """
+    _call("scancel", workdir)
+
+
+def _call(program: str, workdir: Path, *flags: str) -> str:
+    if not shutil.which(program):
         raise UserError("Slurm's commands are not on PATH. Run this on a login node.")
-    command = ["squeue", "--me", "--noheader", f"--name={label(workdir)}", "--format=%i %T %M %R"]
+    command = [program, "--me", f"--name={label(workdir)}", *flags]
     answer = subprocess.run(command, capture_output=True, text=True)
     if answer.returncode:
-        raise UserError(f"squeue failed: {answer.stderr.strip()}")
+        raise UserError(f"{program} failed: {answer.stderr.strip()}")
     return answer.stdout
 
 

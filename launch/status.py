@@ -9,6 +9,14 @@ from mmgen.store.folder import RunFolder
 
 
 def table(workdir: Path) -> str:
+    """Lists a workdir's runs.
+
+    Args:
+        workdir: The workdir.
+
+    Returns:
+        A table with each run's result, or how far it has come.
+    """
     folders = RunFolder.within(workdir)
     if not folders:
         return f"No run has begun in {workdir}.\n"

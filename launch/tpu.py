@@ -1,169 +1,220 @@
-"""The whole sweep on every worker of a TPU VM, through gcloud. Worker 0 keeps the workdir."""
+"""The whole sweep on every worker of a TPU VM. Worker 0 keeps the workdir.
 
-import importlib.util
+Training is detached from the connection that starts it, by `tpu_worker.sh`. The launcher polls it,
+and brings the runs home as they go, because a TPU that is pre-empted loses its disk.
+"""
+
+import base64
+import hashlib
 import re
+import secrets
 import shlex
 import shutil
-import subprocess
-import tarfile
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from importlib import metadata
+import time
 from pathlib import Path
+from typing import NamedTuple
 
-from launch.job import Job, label, shown
+from launch import tpu_files
+from launch.gcloud import GcloudFailed, TpuVm, call, upload_to_all
+from launch.job import Job, label, logs, shown
 from launch.options import Options
-from mmgen.data.sources import is_path
+from mmgen.data.download import has_checksum
 from mmgen.errors import UserError
 from mmgen.report.progress import say
-from mmgen.store import checkpoints
-from mmgen.store.folder import RunFolder
-from mmgen.store.results import locked
 
-_SECONDS_BETWEEN_FETCHES = 300
-
-# A TPU VM's own Python may be too old, and uv fetches a newer one.
-_INSTALL = (
-    "python3 -m pip install --quiet --user uv"
-    " && python3 -m uv venv --quiet --allow-existing --python 3.12 venv"
-    " && python3 -m uv pip install --quiet --python venv -r requirements.txt"
+WHEN_STOPPED = (
+    "That stops only the launcher: a sweep that has begun on the TPU goes on. The same command "
+    "attaches to it again, and adding --stop before the -- ends it."
 )
+
+_SECONDS_BETWEEN_POLLS = 15.0
+_SECONDS_BETWEEN_FETCHES = 300.0
+_MAX_FAILED_POLLS = 20  # In a row.
+
+
+class Report(NamedTuple):
+    """Worker 0's account of the workdir's newest launch.
+
+    Attributes:
+        launch: A hash of its command, a dash, and a random part.
+        state: "running", its exit status, or "lost" if it ended without one, as in a reboot.
+        offset: Where in its log `output` begins.
+        output: The rest of its log.
+    """
+
+    launch: str
+    state: str
+    offset: int
+    output: bytes
 
 
 def launch(job: Job, options: Options) -> None:
-    home, inputs = label(job.workdir), _inputs(job)
+    """Starts the sweep, or attaches to it if it is running, and follows it to its end.
+
+    Args:
+        job: The sweep.
+        options: The launcher's flags.
+    """
+    vm, command = TpuVm(options), _command(job)
+    prefix = hashlib.sha256(repr(command).encode()).hexdigest()[:8]
+    name = f"{prefix}-{secrets.token_hex(4)}"
+    if options.dry_run:
+        return _start(vm, job, name, command)
+    newest = _report(vm, job.workdir)
+    if newest is None or newest.state != "running":
+        _fetch(vm, job.workdir)
+        _start(vm, job, name, command)
+        say(f"Started on {options.tpu}.")
+    elif newest.launch.startswith(prefix):
+        name = newest.launch
+        say(f"Attached to the sweep on {options.tpu}. It has the code and data that it began with.")
+    else:
+        raise UserError(
+            f"{options.tpu} is training a sweep with other flags for {job.workdir}. Wait for it, "
+            "or end it with --stop."
+        )
+    say("It goes on without this command, even after Ctrl-C. --stop ends it.")
+    return _follow(vm, job.workdir, name) if options.wait else None
+
+
+def look(options: Options, workdir: Path) -> str:
+    """Brings worker 0's runs into the workdir.
+
+    Args:
+        options: The launcher's flags.
+        workdir: The workdir here.
+
+    Returns:
+        Whether the sweep is running, in words.
+    """
+    vm = TpuVm(options)
+    newest = _report(vm, workdir)
+    _fetch(vm, workdir)
+    is_running = newest is not None and newest.state == "running"
+    return f"The sweep is {'running' if is_running else 'not running'} on {options.tpu}."
+
+
+def stop(options: Options, workdir: Path) -> None:
+    """Has every worker save and stop, and waits for that.
+
+    Args:
+        options: The launcher's flags.
+        workdir: The workdir here.
+    """
+    call(TpuVm(options).ssh("all", _if_installed(workdir, "stop")))
+
+
+def _command(job: Job) -> list[str]:
+    inputs = tpu_files.inputs(job)
     flags = {
         name: ",".join(inputs.get(value, value) for value in values)
         for name, values in job.paths.items()
     }
-    command = job.command("venv/bin/python", workdir="runs", distributed=True, **flags)
+    return job.command("../venv/bin/python", workdir="../runs", distributed=True, **flags)
+
+
+def _start(vm: TpuVm, job: Job, name: str, command: list[str]) -> None:
+    home = label(job.workdir)
     with tempfile.TemporaryDirectory() as scratch:
-        bundle, runs = (Path(scratch) / f"{home}-{name}.tar" for name in ("bundle", "runs"))
-        # What is here goes back first, so that a TPU made anew after a pre-emption resumes.
+        sweep, runs = (Path(scratch) / f"{home}-{part}.tar" for part in ("sweep", "runs"))
+        # The script is replaced by a rename, since an earlier launch may be reading it.
+        script = f"tar -xOf {sweep.name} {tpu_files.WORKER_SCRIPT.name} >{home}.$$"
+        script += f" && mv {home}.$$ {home}.sh"
         steps = [
-            _scp(options, "all", str(bundle), f"{options.tpu}:"),
-            _ssh(options, "all", f"{_unpacking(bundle, home)} && cd {home} && {_INSTALL}"),
-            _scp(options, "0", str(runs), f"{options.tpu}:"),
-            _ssh(options, "0", _unpacking(runs, f"{home}/runs")),
+            vm.ssh("all", f"{script} && {_on_worker(job.workdir, 'install')}"),
+            vm.upload("0", runs),
+            vm.ssh("0", _on_worker(job.workdir, "restore")),
+            vm.ssh("all", _on_worker(job.workdir, "start", name, *command)),
         ]
-        training = _ssh(options, "all", f"cd {home} && {shlex.join(command)}")
-        if options.dry_run:
-            return say("\n".join(map(shown, [*steps, training, *_fetching(options, home, runs)])))
-        look(options, job.workdir)
-        _write_bundle(bundle, job, inputs)
-        with tarfile.open(runs, "w") as archive:
-            for folder in RunFolder.within(job.workdir):
-                archive.add(folder.path, folder.path.name)
+        if vm.options.dry_run:
+            first = f"{shown(vm.upload('0', sweep))}  # And to each other worker."
+            return say("\n".join([first, *map(shown, steps)]))
+        say(f"Sending the code and data to {vm.options.tpu}, and installing what they need.")
+        tpu_files.pack_sweep(sweep, job)
+        tpu_files.pack_runs(runs, job.workdir)
+        upload_to_all(vm, sweep)
         for step in steps:
-            _call(step)
-    _train(training, lambda: look(options, job.workdir))
+            call(step)
     return None
 
 
-def look(options: Options, workdir: Path) -> str:
-    """Brings worker 0's runs into the workdir. A run that is finished here is left as it is."""
-    with tempfile.TemporaryDirectory() as scratch:
-        runs, fetched = Path(scratch) / "runs.tar", Path(scratch) / "runs"
-        for step in _fetching(options, label(workdir), runs):
-            _call(step)
-        shutil.unpack_archive(runs, fetched, filter="data")
-        with locked(workdir):
-            for path in fetched.glob("[!.]*"):
-                if path.is_file():
-                    shutil.copy(path, workdir)
-                elif not RunFolder(workdir / path.name).is_done:
-                    _copy_run(path, workdir / path.name)
-    return ""
-
-
-def _train(command: list[str], fetch: Callable[[], object]) -> None:
-    """A TPU that is pre-empted loses its disk, so the checkpoints come home as it goes."""
-    with subprocess.Popen(command) as process, ExitStack() as stack:
-        stack.callback(process.terminate)
-        while process.returncode is None:
-            try:
-                process.wait(_SECONDS_BETWEEN_FETCHES)
-            except subprocess.TimeoutExpired:
-                with suppress(UserError):  # The next fetch makes up for it.
-                    fetch()
-    fetch()
-    if process.returncode:
+def _follow(vm: TpuVm, workdir: Path, name: str) -> None:
+    """Shows the log and fetches the runs until the launch ends."""
+    failures, fetched_at = 0, time.monotonic()
+    while True:
+        try:
+            state = _show_new_output(vm, workdir, name)
+            if state != "running" or time.monotonic() - fetched_at >= _SECONDS_BETWEEN_FETCHES:
+                _fetch(vm, workdir)
+                fetched_at = time.monotonic()
+        except GcloudFailed as error:
+            failures += 1
+            if failures == _MAX_FAILED_POLLS:
+                raise UserError(
+                    f"{error}\nThe sweep may still be running, and the same command attaches to "
+                    "it. If the TPU was pre-empted, make it again first."
+                ) from error
+            say(f"No answer from {vm.options.tpu}. Trying again.")
+        else:
+            failures = 0
+            if state != "running":
+                break
+        time.sleep(_SECONDS_BETWEEN_POLLS)
+    if state != "0":
+        endings = call(vm.ssh("all", _if_installed(workdir, "last_words")), quietly=True)
         raise UserError(
-            "The sweep did not finish, for the reason above. Launch it again to resume."
+            f"The workers' logs end with:\n{endings}\n"
+            "The sweep did not finish. Launch it again to resume."
         )
 
 
-def _copy_run(source: Path, target: Path) -> None:
-    """The result comes last, as when a run writes it."""
-    folder, result = RunFolder(target), RunFolder(source).result
-    with folder.claimed():
-        ignored = shutil.ignore_patterns("result.json", ".lock")
-        shutil.copytree(source, target, ignore=ignored, dirs_exist_ok=True)
-        checkpoints.prune(folder.checkpoints)
-        if result:
-            folder.write_result({name: value for name, value in result.items() if name != "run"})
+def _show_new_output(vm: TpuVm, workdir: Path, name: str) -> str:
+    """Adds to the copy of the log here, whose length says what is new, and returns the state."""
+    log = logs(workdir) / f"tpu-{name}.log"
+    log.parent.mkdir(parents=True, exist_ok=True)
+    log.touch()
+    report = _report(vm, workdir, name, log.stat().st_size, quietly=True)
+    if report is None or report.launch != name:
+        raise UserError(
+            f"{vm.options.tpu} has been made anew, or has begun a later launch. Run the same "
+            "command to go on."
+        )
+    with log.open("r+b") as file:  # Not appended, since another launcher may be attached too.
+        file.seek(report.offset)
+        file.write(report.output)
+    print(report.output.decode(errors="replace"), end="", flush=True)
+    return report.state
 
 
-def _fetching(options: Options, home: str, target: Path) -> list[list[str]]:
-    # GNU tar's status is 1 when a run writes to a file that it is reading.
-    packing = f"mkdir -p {home}/runs && (tar -cf {home}/runs.tar -C {home}/runs . || [ $? = 1 ])"
-    remote = f"{options.tpu}:{home}/runs.tar"
-    return [_ssh(options, "0", packing), _scp(options, "0", remote, str(target))]
+def _report(
+    vm: TpuVm, workdir: Path, name: str = "", offset: int = 0, quietly: bool = False
+) -> Report | None:
+    output = call(vm.ssh("0", _if_installed(workdir, "report", name, str(offset))), quietly)
+    reports = re.findall(r"<report ([\w-]+) (\w+) (\d+) ([\w+/=]*)>", output)
+    if not reports:
+        return None
+    newest, state, start, log = reports[-1]
+    return Report(newest, state, int(start), base64.b64decode(log))
 
 
-def _unpacking(archive: Path, folder: str) -> str:
-    return f"mkdir -p {folder} && tar -xf {archive.name} -C {folder} && rm {archive.name}"
+def _fetch(vm: TpuVm, workdir: Path) -> None:
+    output = call(vm.ssh("0", _if_installed(workdir, "pack")), quietly=True)
+    checksums = re.findall(r"<sha256 (\w+)>", output)
+    if not checksums:
+        return  # Nothing of this workdir has been sent to this TPU.
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = Path(scratch) / "fetch.tar"
+        call(vm.download(f"{label(workdir)}/{archive.name}", archive), quietly=True)
+        if not has_checksum(archive, checksums[-1]):
+            raise GcloudFailed("The runs did not arrive whole. Run the same command again.")
+        shutil.unpack_archive(archive, scratch, filter="data")
+        tpu_files.merge_runs(Path(scratch) / "runs", workdir)
 
 
-def _inputs(job: Job) -> dict[str, str]:
-    """The files here that the flags name, and what they are called on the workers."""
-    values = [v for values in job.paths.values() for v in values if is_path(v)]
-    return {
-        value: f"inputs/{label(path)}/{path.name}"
-        for value in values
-        if (path := Path(value).expanduser().resolve()).exists()
-    }
+def _on_worker(workdir: Path, *words: str) -> str:
+    return shlex.join(["bash", f"{label(workdir)}.sh", *words])
 
 
-def _write_bundle(path: Path, job: Job, inputs: dict[str, str]) -> None:
-    """The code that is imported here, what it needs, and the user's files."""
-    needs = [need for need in metadata.requires("mmgen-jax") or [] if "extra ==" not in need]
-    listing = path.with_name("requirements.txt")
-    listing.write_text("\n".join([*needs, "mlxtend", f"jax[tpu]=={metadata.version('jax')}"]))
-    with tarfile.open(path, "w", dereference=True) as archive:
-        archive.add(listing, listing.name)
-        for name in {"mmgen", "experiments", job.module.split(".")[0]}:
-            spec = importlib.util.find_spec(name)
-            assert spec is not None
-            source = Path(next(iter(spec.submodule_search_locations or [str(spec.origin)])))
-            archive.add(source, source.name, filter=_unless_bytecode)
-        for value, name in inputs.items():
-            archive.add(Path(value).expanduser(), name)
-
-
-def _unless_bytecode(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
-    return None if "__pycache__" in entry.name else entry
-
-
-def _ssh(options: Options, worker: str, script: str) -> list[str]:
-    return _gcloud(options, "ssh", options.tpu, f"--worker={worker}", f"--command={script}")
-
-
-def _scp(options: Options, worker: str, source: str, target: str) -> list[str]:
-    return _gcloud(options, "scp", source, target, f"--worker={worker}")
-
-
-def _gcloud(options: Options, *words: str) -> list[str]:
-    if not re.fullmatch(r"(\w[\w.-]*@)?\w[\w-]*", options.tpu):
-        raise UserError("--backend=tpu needs the name of a TPU VM, as --tpu=NAME.")
-    where = {"zone": options.zone, "project": options.project}
-    flags = [f"--{name}={value}" for name, value in where.items() if value]
-    return ["gcloud", "compute", "tpus", "tpu-vm", *words, *flags]
-
-
-def _call(command: list[str]) -> None:
-    if not shutil.which("gcloud"):
-        raise UserError("gcloud is not on PATH. Install the Google Cloud CLI, and log in.")
-    if subprocess.run(command).returncode:
-        raise UserError(f"This failed, for the reason above:\n{shown(command)}")
+def _if_installed(workdir: Path, *words: str) -> str:
+    return f"[ ! -e {label(workdir)}.sh ] || {_on_worker(workdir, *words)}"

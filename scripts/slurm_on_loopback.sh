@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs a command beside a private Slurm that listens on loopback only, and stops Slurm afterwards.
 # This machine appears as two nodes. It needs root, and Debian's slurm-wlm and munge.
+# Each node has four make-believe GPUs, which Slurm deals out and nothing can compute on.
 #
 #     scripts/slurm_on_loopback.sh python -m launch.sweep --backend=slurm --cpus_per_task=1 -- ...
 set -euo pipefail
@@ -32,12 +33,15 @@ SlurmdLogFile=$state/%n.log
 ProctrackType=proctrack/linuxproc
 MailProg=/bin/true
 SelectType=select/cons_tres
+GresTypes=gpu
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
-NodeName=first NodeAddr=127.0.0.1 Port=6818 CPUs=$(nproc)
-NodeName=second NodeAddr=127.0.0.2 Port=6819 CPUs=$(nproc)
+NodeName=first NodeAddr=127.0.0.1 Port=6818 CPUs=$(nproc) Gres=gpu:4
+NodeName=second NodeAddr=127.0.0.2 Port=6819 CPUs=$(nproc) Gres=gpu:4
 PartitionName=all Nodes=ALL Default=YES State=UP
 CONF
+for gpu in {0..3}; do ln -s /dev/null "$state/gpu$gpu"; done
+echo "Name=gpu File=$state/gpu[0-3]" >"$state/gres.conf"
 
 mungekey --create --keyfile="$state/munge.key"
 munged --foreground --force --key-file="$state/munge.key" --socket="$state/munge.socket" \
