@@ -1,6 +1,7 @@
 """The losses of max-margin deep generative models, as pure functions of arrays.
 
-The last axis is the event, leading axes broadcast, and results are per example.
+The last axis is the event, leading axes broadcast, and results are per example. Whole numbers and
+floats narrower than float32 are computed in float32.
 """
 
 from mmgen.losses.gaussian import gaussian_kl, gaussian_sample
@@ -11,12 +12,17 @@ from mmgen.losses.hinge import (
     max_margin_objective,
     sampled_hinge_loss,
 )
-from mmgen.losses.likelihoods import bernoulli_log_likelihood, gaussian_log_likelihood
+from mmgen.losses.likelihoods import (
+    bernoulli_log_likelihood,
+    categorical_log_likelihood,
+    gaussian_log_likelihood,
+)
 from mmgen.losses.variational import ElboTerms, elbo, elbo_terms, importance_log_likelihood
 
 __all__ = [
     "ElboTerms",
     "bernoulli_log_likelihood",
+    "categorical_log_likelihood",
     "classifier_penalty",
     "elbo",
     "elbo_terms",

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from mmgen.losses.likelihoods import gaussian_log_likelihood
+from mmgen.losses.promotion import at_least_float32
 
 Estimator = Literal["reparameterized", "score_function"]
 
@@ -19,9 +20,21 @@ def gaussian_kl(
 ) -> Float[Array, "*batch"]:
     """KL(N(mean, exp(log_var)) | N(0, I)) = ½ Σ mean² + exp(log_var) - 1 - log_var.
 
-    >>> print(gaussian_kl(jnp.array([1.0, 2.0]), jnp.zeros(2)))
-    2.5
+    Args:
+        mean: The mean of q(z|x).
+        log_var: Its log-variance.
+
+    Returns:
+        The divergence of each example, in nats.
+
+    Examples:
+        >>> print(gaussian_kl(jnp.array([1.0, 2.0]), jnp.zeros(2)))
+        2.5
+
+    References:
+        Kingma and Welling, "Auto-Encoding Variational Bayes", 2014.
     """
+    mean, log_var = jnp.broadcast_arrays(at_least_float32(mean), at_least_float32(log_var))
     return 0.5 * jnp.sum(jnp.square(mean) + jnp.expm1(log_var) - log_var, axis=-1)
 
 
@@ -31,15 +44,29 @@ def gaussian_sample(
     log_var: Float[ArrayLike, "*batch latents"],
     num_samples: int = 1,
 ) -> Float[Array, "samples *batch latents"]:
-    """Reparameterised draws from N(mean, exp(log_var)), along a new leading axis.
+    """Reparameterised draws from N(mean, exp(log_var)).
 
-    `key` is one key, or one per example. With one per example, an example's draws do not depend
-    on the batch that it is in.
+    Args:
+        key: One random key, or one per example. With one per example, an example's draws do not
+            depend on the batch that it is in.
+        mean: The mean of q(z|x).
+        log_var: Its log-variance.
+        num_samples: Draws per example.
+
+    Returns:
+        The draws, along a new leading axis. They are differentiable in `mean` and `log_var`.
+
+    Examples:
+        >>> gaussian_sample(jax.random.key(0), jnp.zeros((4, 2)), 0.0, num_samples=3).shape
+        (3, 4, 2)
+
+    References:
+        Kingma and Welling, "Auto-Encoding Variational Bayes", 2014.
     """
     if num_samples < 1:
         raise ValueError(f"num_samples must be at least 1, not {num_samples}.")
-    mean, log_var = jnp.broadcast_arrays(mean, log_var)
-    dtype = jnp.result_type(mean, log_var, float)
+    mean, log_var = jnp.broadcast_arrays(at_least_float32(mean), at_least_float32(log_var))
+    dtype = jnp.result_type(mean, log_var)
     if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
         key = jax.random.wrap_key_data(key)
     if key.shape != mean.shape[:-1][: key.ndim]:
@@ -51,7 +78,7 @@ def gaussian_sample(
         return jax.random.normal(key, shape, dtype)
 
     shape = (num_samples, *mean.shape[key.ndim :])
-    return mean + jnp.exp(0.5 * log_var) * noise(key)
+    return mean[None] + jnp.exp(0.5 * log_var)[None] * noise(key)
 
 
 def estimator_draws(
@@ -76,7 +103,7 @@ def per_example(
     log_likelihood_fn: Callable[[Array], Array], z: Float[Array, "*batch latents"]
 ) -> Float[Array, "*batch"]:
     """log p(x|z) for one draw, refusing any result that would silently broadcast."""
-    result = jnp.asarray(log_likelihood_fn(z))
+    result = at_least_float32(log_likelihood_fn(z))
     if result.shape != z.shape[:-1]:
         raise ValueError(
             f"log_likelihood_fn must return one value per example, of shape {z.shape[:-1]}, but "

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from mmgen.losses.gaussian import Estimator, estimator_draws
+from mmgen.losses.promotion import at_least_float32
 
 Cost = Float[ArrayLike, ""] | Float[ArrayLike, "classes classes"]
 
@@ -19,18 +20,28 @@ def hinge_loss(
     cost: Cost = 1.0,
     temperature: Float[ArrayLike, ""] = 0.0,
 ) -> Float[Array, "*batch"]:
-    """max over k of cost[y, k] + scores[k] - scores[y] (Crammer and Singer, 2001).
+    """max over k of cost[y, k] + scores[k] - scores[y].
 
     Args:
         scores: One score per class.
         labels: The true classes y. One that is out of range gives NaN.
-        cost: A margin, or a [true, predicted] matrix with a zero diagonal.
+        cost: A margin, or a [true, predicted] matrix with a zero diagonal. Any other diagonal is
+            a ValueError, or gives NaN under `jit`.
         temperature: Above zero, T · logsumexp(· / T) replaces the max. It may be traced.
 
-    >>> print(hinge_loss(jnp.array([[-3.0, -5.0], [1.0, 1.5]]), jnp.array([0, 0])))
-    [0.  1.5]
+    Returns:
+        The loss of each example.
+
+    Examples:
+        >>> print(hinge_loss(jnp.array([[-3.0, -5.0], [1.0, 1.5]]), jnp.array([0, 0])))
+        [0.  1.5]
+
+    References:
+        Crammer and Singer, "On the Algorithmic Implementation of Multiclass Kernel-based Vector
+        Machines", 2001.
     """
-    scores, labels, cost = jnp.asarray(scores), jnp.asarray(labels), jnp.asarray(cost)
+    scores, cost, temperature = map(at_least_float32, (scores, cost, temperature))
+    labels = jnp.asarray(labels)
     classes = scores.shape[-1]
     chex.assert_type(labels, int)
     chex.assert_shape(cost, (classes, classes) if cost.ndim else ())
@@ -40,15 +51,31 @@ def hinge_loss(
             "Pass one class index per example, not a column or one-hot rows."
         )
 
-    is_true = labels[..., None] == jnp.arange(classes)
-    costs = cost[labels] if cost.ndim else jnp.where(is_true, 0, cost)
+    is_true = jnp.equal(*jnp.broadcast_arrays(labels[..., None], jnp.arange(classes)))
+    costs = _rows_of_costs(cost, labels) if cost.ndim else jnp.where(is_true, 0, cost)
+    costs, scores = jnp.broadcast_arrays(costs, scores)
     violations = costs + (scores - jnp.where(is_true, scores, 0).sum(-1, keepdims=True))
-    is_smooth = jnp.asarray(temperature) > 0
+    is_smooth = temperature > 0
     scale = jnp.where(is_smooth, temperature, 1.0)
     worst = violations.max(-1)
     shift = lax.stop_gradient(worst)  # Taken out before dividing, so that a tiny T cannot overflow.
     smooth = shift + scale * jax.nn.logsumexp((violations - shift[..., None]) / scale, axis=-1)
     return jnp.where(is_true.any(-1), jnp.where(is_smooth, smooth, worst), jnp.nan)
+
+
+def _rows_of_costs(
+    cost: Float[Array, "classes classes"], labels: Int[Array, "*batch"]
+) -> Float[Array, "*batch classes"]:
+    """`cost[labels]`, or NaN if a traced matrix charges for the true class."""
+    is_valid = (jnp.diagonal(cost) == 0).all()
+    if not isinstance(is_valid, jax.core.Tracer) and not is_valid:
+        raise ValueError(
+            "The cost matrix must have a zero diagonal, since the true class costs nothing. "
+            "Subtract each row's diagonal entry from that row."
+        )
+    sharding = jax.typeof(labels[..., None]).sharding
+    rows = cost.at[labels].get(out_sharding=sharding if sharding.mesh.explicit_axes else None)
+    return jnp.where(is_valid, rows, jnp.nan)
 
 
 def expected_hinge_loss(
@@ -61,20 +88,37 @@ def expected_hinge_loss(
     temperature: Float[ArrayLike, ""] = 0.0,
     sample_axis: int | None = None,
 ) -> Float[Array, "*batch"]:
-    """The hinge of the scores E[features] @ weights + bias (Li et al., 2015).
+    """The hinge of the scores E[features] @ weights + bias.
 
     The expectation is inside the max: features are averaged over `sample_axis` first.
 
-    >>> draws = jnp.array([[3.0, 0.0], [-1.0, 0.0]])
-    >>> print(expected_hinge_loss(draws, jnp.eye(2), 0, sample_axis=0))
-    0.0
+    Args:
+        features: The expected features, or draws of them along `sample_axis`.
+        weights: The classifier's weights.
+        labels: The true classes.
+        bias: One value for each class.
+        cost: As in `hinge_loss`.
+        temperature: As in `hinge_loss`.
+        sample_axis: The axis of `features` to average over, if any.
+
+    Returns:
+        The loss of each example.
+
+    Examples:
+        >>> draws = jnp.array([[3.0, 0.0], [-1.0, 0.0]])
+        >>> print(expected_hinge_loss(draws, jnp.eye(2), 0, sample_axis=0))
+        0.0
+
+    References:
+        Li, Zhu, Shi and Zhang, "Max-Margin Deep Generative Models", 2015.
     """
+    features, weights = at_least_float32(features), at_least_float32(weights)
     chex.assert_rank(weights, 2)
     if sample_axis is not None:
         features = jnp.mean(features, axis=sample_axis)
-    scores = jnp.matmul(features, weights)
+    scores = jnp.dot(features, weights)
     if bias is not None:
-        scores = scores + bias
+        scores = jnp.add(*jnp.broadcast_arrays(scores, at_least_float32(bias)))
     return hinge_loss(scores, labels, cost=cost, temperature=temperature)
 
 
@@ -95,12 +139,37 @@ def sampled_hinge_loss(
 
     The score function weights Σ ∇ log q(z) by the whole hinge. Equation 7 of Li et al. leaves the
     cost out of that weight, which is biased because the maximising class depends on the draws.
+
+    Args:
+        key: One random key, or one per example.
+        mean: The mean of q(z|x).
+        log_var: Its log-variance.
+        weights: The classifier's weights.
+        labels: The true classes.
+        bias: One value for each class.
+        cost: As in `hinge_loss`.
+        temperature: As in `hinge_loss`.
+        num_samples: Draws of z per example.
+        estimator: How gradients reach `mean` and `log_var`, as in `elbo`.
+
+    Returns:
+        The loss of each example.
+
+    Examples:
+        >>> mean = jnp.array([[9.0, 0.0]])
+        >>> print(sampled_hinge_loss(jax.random.key(0), mean, -4.0, jnp.eye(2), jnp.array([0])))
+        [0.]
+
+    References:
+        Li, Zhu, Shi and Zhang, "Max-Margin Deep Generative Models", 2015.
     """
     z, score = estimator_draws(key, mean, log_var, num_samples, estimator)
     hinge = expected_hinge_loss(
         z, weights, labels, bias=bias, cost=cost, temperature=temperature, sample_axis=0
     )
-    return hinge if score is None else hinge + lax.stop_gradient(hinge) * score.sum(0)
+    if score is None:
+        return hinge
+    return hinge + lax.stop_gradient(hinge) * jnp.broadcast_to(score.sum(0), hinge.shape)
 
 
 def classifier_penalty(
@@ -109,8 +178,25 @@ def classifier_penalty(
     num_examples: Float[ArrayLike, ""],
     prior_variance: Float[ArrayLike, ""] = 1.0,
 ) -> Float[Array, ""]:
-    """|weights|² / (2 σ² N): each example's share of the classifier's Gaussian prior."""
-    return jnp.sum(jnp.square(weights)) / (2.0 * prior_variance * num_examples)
+    """|weights|² / (2 σ² N): each example's share of the classifier's Gaussian prior.
+
+    Args:
+        weights: The classifier's weights.
+        num_examples: N, the size of the whole training set.
+        prior_variance: σ², the variance of the weights' prior.
+
+    Returns:
+        A scalar to add to the mean loss of a batch.
+
+    Examples:
+        >>> print(classifier_penalty(jnp.ones((2, 2)), num_examples=8))
+        0.25
+
+    References:
+        Li, Zhu, Shi and Zhang, "Max-Margin Deep Generative Models", 2015.
+    """
+    weights, prior_variance = at_least_float32(weights), at_least_float32(prior_variance)
+    return jnp.sum(jnp.square(weights)) / (2.0 * prior_variance * at_least_float32(num_examples))
 
 
 def max_margin_objective(
@@ -124,11 +210,26 @@ def max_margin_objective(
 ) -> Float[Array, ""]:
     """mean(-ELBO + C · hinge) + |weights|² / (2 σ² N), for N training examples in all.
 
-    >>> elbo, hinge = jnp.array([-90.0, -110.0]), jnp.array([0.0, 1.0])
-    >>> print(max_margin_objective(elbo, hinge, jnp.ones((2, 2)), C=10.0, num_examples=2))
-    106.0
+    Args:
+        elbo: Each example's ELBO.
+        hinge: Each example's hinge loss, in the same shape.
+        weights: The classifier's weights.
+        C: The weight of the hinge against the ELBO.
+        num_examples: N, the size of the whole training set.
+        prior_variance: σ², the variance of the weights' prior.
+
+    Returns:
+        The scalar to minimise.
+
+    Examples:
+        >>> elbo, hinge = jnp.array([-90.0, -110.0]), jnp.array([0.0, 1.0])
+        >>> print(max_margin_objective(elbo, hinge, jnp.ones((2, 2)), C=10.0, num_examples=2))
+        106.0
+
+    References:
+        Li, Zhu, Shi and Zhang, "Max-Margin Deep Generative Models", 2015.
     """
-    elbo, hinge = jnp.asarray(elbo), jnp.asarray(hinge)
+    elbo, hinge, C = map(at_least_float32, (elbo, hinge, C))
     chex.assert_equal_shape([elbo, hinge])
     penalty = classifier_penalty(weights, num_examples=num_examples, prior_variance=prior_variance)
     return jnp.mean(C * hinge - elbo) + penalty

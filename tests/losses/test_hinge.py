@@ -87,3 +87,12 @@ def test_the_objective():
         prior_variance=0.5,
     )
     assert objective == 2 + 2 + 24 / 4
+
+
+def test_a_cost_for_the_true_class_is_an_error_or_nan():
+    def hinge(cost):
+        return losses.hinge_loss(jnp.zeros((2, 3)), jnp.array([0, 2]), cost=cost)
+
+    with pytest.raises(ValueError, match="zero diagonal"):
+        hinge(np.ones((3, 3)))
+    assert np.isnan(jax.jit(hinge)(np.diag([0, 1, 0]))).all()
