@@ -9,11 +9,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from mmgen.maxent.batching import unbatched_on_cpu
+
 Slopes = Float[Array, "inputs batch"]
 Weights = Float[Array, "inputs features"]
 Vectors = Float[Array, "batch features"]
 Matrices = Float[Array, "features features batch"]
 Factors = Float[Array, "batch features features"]
+RightSides = Float[Array, "batch features *columns"]
 
 # GPUs and TPUs round the operands of a product by default, by far more than the tolerance.
 product = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
@@ -23,11 +26,13 @@ _MAX_SWEPT_FEATURES = 64
 
 
 def hessians(weights: Weights, batch: int) -> Callable[[Slopes], Matrices]:
-    """Does once whatever depends on the weights alone."""
+    """A function from the slopes of `batch` examples to their J, with its share of W done once."""
     inputs, features = weights.shape
     rows, columns = np.triu_indices(features)
-    if batch < features / 4 or inputs * len(rows) > _MAX_TABLE_ENTRIES:
+    is_few = not jax.export.is_symbolic_dim(batch) and batch < features / 4
+    if is_few or inputs * len(rows) > _MAX_TABLE_ENTRIES:
 
+        @jax.checkpoint  # Or a gradient would keep a scaled copy of W for every example.
         def one(slopes: Array) -> Array:
             return product("ni,nj->ij", slopes[:, None] * weights, weights)
 
@@ -44,31 +49,47 @@ def factorize(matrices: Matrices) -> Factors:
     """Inverses of small matrices, and Cholesky factors of large ones."""
     if len(matrices) <= _MAX_SWEPT_FEATURES:
         return jnp.moveaxis(_inverses(matrices), -1, 0)
-    return cholesky(matrices)
+    return _cholesky(matrices)
 
 
-def divide(factors: Factors, right: Vectors) -> Vectors:
-    """J⁻¹ right. Where J is singular to rounding, the result need not be finite."""
+def divide(factors: Factors, right: RightSides) -> RightSides:
+    """J⁻¹ right, not to be differentiated. Where J is singular to rounding, it may be NaN."""
     if factors.shape[-1] <= _MAX_SWEPT_FEATURES:
-        return product("bij,bj->bi", factors, right)
-    return _each(lambda factor, b: jax.scipy.linalg.cho_solve((factor, True), b), factors, right)
+        return product("bij,bj...->bi...", factors, right)
+    solve_one = unbatched_on_cpu(lambda factor, b: jax.scipy.linalg.cho_solve((factor, True), b))
+    return jax.vmap(solve_one)(factors, right)
 
 
-def cholesky(matrices: Matrices) -> Factors:
-    return _each(jnp.linalg.cholesky, jnp.moveaxis(matrices, -1, 0))
+def solve(matrices: Matrices, right: RightSides) -> RightSides:
+    """J⁻¹ right, with derivatives of any order that all reuse one factorisation."""
+    factors = factorize(lax.stop_gradient(matrices))
+    return lax.custom_linear_solve(
+        partial(product, "ijb,bj...->bi...", matrices),
+        right,
+        lambda _, right: divide(factors, right),
+        symmetric=True,
+    )
 
 
-def _each(fn: Callable[..., Array], *batches: Array) -> Array:
-    """`vmap`, but a loop on a CPU.
+@jax.custom_jvp
+def log_determinants(matrices: Matrices) -> Float[Array, " batch"]:
+    """log det J. Where J is singular to rounding it is not finite, and its gradient is zero."""
+    return 2 * jnp.log(jnp.linalg.diagonal(_cholesky(matrices))).sum(-1)
 
-    There jaxlib's batched LAPACK blocks a pool thread while others do its work, which deadlocks
-    once every core is a device that does the same.
-    """
 
-    def in_turn(*batches: Array) -> Array:
-        return lax.map(lambda one: fn(*one), batches)
+@log_determinants.defjvp
+def _log_determinants_jvp(primals: tuple[Matrices], tangents: tuple[Matrices]) -> tuple[Array, ...]:
+    """d log det J = trace(J⁻¹ dJ)."""
+    (matrices,), (change,) = primals, tangents
+    values = log_determinants(matrices)
+    identities = jnp.zeros_like(matrices) + jnp.eye(len(matrices), dtype=matrices.dtype)[..., None]
+    inverses = jnp.moveaxis(solve(matrices, jnp.moveaxis(identities, -1, 0)), 0, -1)
+    inverses = jnp.where(jnp.isfinite(values) & jnp.isfinite(inverses).all((0, 1)), inverses, 0)
+    return values, jnp.sum(inverses * change, (0, 1))
 
-    return lax.platform_dependent(*batches, cpu=in_turn, default=jax.vmap(fn))
+
+def _cholesky(matrices: Matrices) -> Factors:
+    return jax.vmap(unbatched_on_cpu(jnp.linalg.cholesky))(jnp.moveaxis(matrices, -1, 0))
 
 
 def _inverses(matrices: Matrices) -> Matrices:
@@ -79,16 +100,16 @@ def _inverses(matrices: Matrices) -> Matrices:
     """
     identity = jnp.eye(len(matrices), dtype=matrices.dtype)[..., None]
     scales = lax.rsqrt(jnp.diagonal(matrices).T)
-    scales = scales[:, None] * scales
+    scales = scales[:, None] * scales[None]
 
     def with_pivot(k: Array | int, matrices: Matrices) -> tuple[Matrices, Array, Array]:
         row = matrices[k] - identity[k]
-        return matrices, row, row / matrices[k, k]
+        return matrices, row, row / matrices[k, k][None]
 
     # Carrying the pivot's row keeps its slicing out of the update, which then vectorises in place.
     def sweep(k: Array, state: tuple[Matrices, Array, Array]) -> tuple[Matrices, Array, Array]:
         matrices, row, scaled_row = state
-        return with_pivot(k + 1, matrices - row[:, None] * scaled_row)
+        return with_pivot(k + 1, matrices - row[:, None] * scaled_row[None])
 
     swept, _, _ = lax.fori_loop(0, len(matrices), sweep, with_pivot(0, matrices * scales))
     return (2 * identity - swept) * scales

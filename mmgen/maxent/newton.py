@@ -13,6 +13,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from mmgen.maxent import hessian
+from mmgen.maxent.batching import any_across_vmaps
 from mmgen.maxent.hessian import Factors, Matrices, Slopes, Vectors, Weights, product
 from mmgen.maxent.priors import prior
 
@@ -24,7 +25,14 @@ _MAX_SLOPE_GROWTH = 6
 
 
 class Problem(NamedTuple):
-    """All that does not depend on the example. W's columns are orthonormal, up to rounding."""
+    """All that does not depend on the example.
+
+    Attributes:
+        weights: W, whose columns are orthonormal up to rounding.
+        epsilon: The ε in F.
+        data_range: The name of the prior whose log-partition function is K.
+        hessians: Maps each example's slopes to its J = Wᵀ diag(slopes) W.
+    """
 
     weights: Weights
     epsilon: Float[Array, ""]
@@ -35,7 +43,7 @@ class Problem(NamedTuple):
         """F's gradient, the residual, and the slopes that give its Hessian."""
         weights, p0 = self.weights, prior(self.data_range)
         _, x, slopes = p0.moments(product("nm,mb->nb", weights, h.T))
-        if p0.magnitude is None:  # One product will do.
+        if p0.magnitude is None:  # x is its own magnitude, so one product gives both sums.
             both = product("mn,nb->mb", jnp.vstack([weights.T, abs(weights.T)]), x)
             gamma, scale = (half.T for half in jnp.split(both, 2))
         else:
@@ -48,14 +56,26 @@ class Problem(NamedTuple):
 
     def start(self, z: Vectors) -> Vectors:
         """The root of the problem linearised at h = 0, where the Hessian is a multiple of I."""
-        if prior(self.data_range).has_wall:  # That root may be beyond it.
+        if prior(self.data_range).has_wall:
+            # The linear start can leave the prior's domain (a < 1), so start at zero.
             return jnp.zeros_like(z)
         _, mean, variance = prior(self.data_range).moments(jnp.zeros((), z.dtype))
-        return (z - mean * self.weights.sum(0)) / (variance + self.epsilon)
+        return (z - mean * self.weights.sum(0, keepdims=True)) / (variance + self.epsilon)
 
 
 class _Iterate(NamedTuple):
-    """The last point accepted. `newton` is -J⁻¹ gradient, for the J that was last factorised."""
+    """The last point that each example accepted.
+
+    Attributes:
+        h: The point.
+        gradient: F's gradient there, which is zero at the root.
+        newton: -J⁻¹ gradient, for the J that was last factorised.
+        direction: Where the next step goes: along `newton`, or its BFGS update. Zero if uphill.
+        residual: The gradient's largest entry relative to its scale, as in `Solution.residual`.
+        least_size: The least squared norm of the gradient at any point accepted so far.
+        peak_slope: The largest λ' at the point. It is kept only for a prior with a wall.
+        steps: How many steps led here. It is -1 until the start has been accepted.
+    """
 
     h: Vectors
     gradient: Vectors
@@ -68,7 +88,14 @@ class _Iterate(NamedTuple):
 
 
 class _State(NamedTuple):
-    """Each example is about to try `h + length * direction`, unless its `length` is zero."""
+    """What the loop carries. Each example is about to try `last.h + length * last.direction`.
+
+    Attributes:
+        last: The point that the step starts from.
+        length: One for a new step, halved after each refusal, and zero once the example is done.
+        factors: Each example's last factorised Hessian, from `hessian.factorize`.
+        refactors: Whether this turn computes new Hessians. It alternates, for all examples at once.
+    """
 
     last: _Iterate
     length: Scalars
@@ -99,7 +126,8 @@ def solve(
         size = _dot(gradient, gradient)
         is_better = (_dot(gradient, last.direction) <= 0) | (size < _SHRINKAGE * last.least_size)
         peak_slope = last.peak_slope
-        if prior(problem.data_range).has_wall:  # A step right up to it ruins J.
+        if prior(problem.data_range).has_wall:
+            # Near the wall one slope dwarfs the rest and J is singular, so limit its growth.
             peak_slope = slopes.max(0)
             is_better &= peak_slope <= _MAX_SLOPE_GROWTH * last.peak_slope
         accepted = (length > 0) & jnp.isfinite(residual) & is_better
@@ -108,7 +136,7 @@ def solve(
         def refactored() -> Factors:
             return _where(goes_on, hessian.factorize(problem.hessians(slopes)), factors)
 
-        factors = lax.cond(refactors & goes_on.any(), refactored, lambda: factors)
+        factors = lax.cond(refactors & any_across_vmaps(goes_on), refactored, lambda: factors)
         newton = -hessian.divide(factors, gradient)
         direction = jnp.where(refactors, newton, _bfgs_direction(last, h, gradient, newton))
         descent = _dot(gradient, direction)
@@ -133,7 +161,8 @@ def solve(
     state = _State(
         origin, is_wanted.astype(z.dtype), zeros[:, None] * zeros[..., None], jnp.array(True)
     )
-    last = lax.while_loop(lambda state: state.length.any(), attempt, state).last
+    # One predicate for a whole vmap keeps `refactors` unmapped, and so the cond a real branch.
+    last = lax.while_loop(lambda state: any_across_vmaps(state.length > 0), attempt, state).last
     return last.h, last.residual, jnp.maximum(last.steps, 0)
 
 

@@ -17,6 +17,10 @@ class Prior(NamedTuple):
     """A density for each value of x, between `lower` and `upper`.
 
     Attributes:
+        moments: K, λ and λ' of the density tilted by exp(a x), as a function of a.
+        log_density: log p₀(x), for an x in the range.
+        lower: The least x.
+        upper: The greatest x.
         magnitude: The size against which the rounding of x is judged, unless that is x itself.
         has_wall: Whether the moments turn infinite at a finite tilt, which a solver must not near.
     """
@@ -52,6 +56,7 @@ DATA_RANGES = tuple(_PRIORS)
 
 
 def prior(data_range: str) -> Prior:
+    """The prior that one of `DATA_RANGES` names. Any other name is a ValueError."""
     if data_range not in _PRIORS:
         raise ValueError(f"data_range must be one of {', '.join(_PRIORS)}, not {data_range!r}.")
     return _PRIORS[data_range]
@@ -69,28 +74,75 @@ def activation(
     | "unit"                 | (0, 1) | 1 / (1 - exp(-a)) - 1 / a     |
     | "positive_exponential" | (0, ∞) | 1 / (1 - a), and ∞ from a = 1 |
 
-    With a `scale` s this is s λ(a / s), which on "positive" tends to ReLU as s shrinks.
+    Args:
+        a: The tilts.
+        data_range: One of `DATA_RANGES`.
+        scale: An s that gives s λ(a / s), which on "positive" tends to ReLU as s shrinks.
 
-    >>> print(activation(jnp.array([0.0, 20.0]), "unit").round(4))
-    [0.5  0.95]
+    Returns:
+        A value inside the range for each tilt.
+
+    Examples:
+        >>> print(activation(jnp.array([0.0, 20.0]), "unit").round(4))
+        [0.5  0.95]
+
+    References:
+        Baggenstoss, "Maximum Entropy Auto-Encoding", 2021. https://arxiv.org/abs/2104.07448
     """
-    return _mean(_floating(a) / scale, data_range) * scale
+    a, scale = jnp.broadcast_arrays(*floating(a, scale))
+    return _mean(a / scale, data_range) * scale
 
 
 def activation_slope(
     a: Float[ArrayLike, "*shape"], data_range: str, *, scale: Float[ArrayLike, "..."] = 1.0
 ) -> Float[Array, "*shape"]:
-    """The derivative of `activation`: the variance of the tilted prior."""
-    return prior(data_range).moments(_floating(a) / scale).variance
+    """λ'(a), the derivative of `activation`.
+
+    Args:
+        a: The tilts.
+        data_range: One of `DATA_RANGES`.
+        scale: As in `activation`.
+
+    Returns:
+        The variance of the prior under each tilt a / scale.
+
+    Examples:
+        >>> print(f"{activation_slope(0.0, 'unit'):.4f}")
+        0.0833
+
+    References:
+        Baggenstoss, "Maximum Entropy Auto-Encoding", 2021. https://arxiv.org/abs/2104.07448
+    """
+    a, scale = jnp.broadcast_arrays(*floating(a, scale))
+    return prior(data_range).moments(a / scale).variance
 
 
 def log_partition(a: Float[ArrayLike, "*shape"], data_range: str) -> Float[Array, "*shape"]:
     """K(a) = log E[exp(a x)] under the range's prior. Its derivative is `activation`.
 
-    >>> print(log_partition(2.0, "real"))
-    2.0
+    Args:
+        a: The tilts.
+        data_range: One of `DATA_RANGES`.
+
+    Returns:
+        K for each tilt, not summed.
+
+    Examples:
+        >>> print(log_partition(2.0, "real"))
+        2.0
+
+    References:
+        Baggenstoss, "Maximum Entropy Auto-Encoding", 2021. https://arxiv.org/abs/2104.07448
     """
-    return _log_partition(_floating(a), data_range)
+    return _log_partition(*floating(a), data_range)
+
+
+def floating(*arrays: ArrayLike) -> tuple[Array, ...]:
+    """The arrays in one type: float64 if any of them is, and otherwise float32."""
+    # Python numbers follow the arrays beside them, and decide only where there is none.
+    deciding = [array for array in arrays if not jax.typeof(array).weak_type] or arrays
+    is_double = any(jnp.result_type(array) == jnp.float64 for array in deciding)
+    return tuple(jnp.asarray(array, jnp.float64 if is_double else jnp.float32) for array in arrays)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
@@ -109,7 +161,3 @@ def _log_partition(a: Array, data_range: str) -> Array:
 
 _mean.defjvp(lambda r, a, da: (_mean(a[0], r), activation_slope(a[0], r) * da[0]))
 _log_partition.defjvp(lambda r, a, da: (_log_partition(a[0], r), _mean(a[0], r) * da[0]))
-
-
-def _floating(a: ArrayLike) -> Array:
-    return jnp.asarray(a, jnp.promote_types(jnp.result_type(a, float), jnp.float32))

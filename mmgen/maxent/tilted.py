@@ -20,12 +20,21 @@ _MILLS_CENTRE = 3.0
 
 
 class Moments(NamedTuple):
+    """A tilted prior's K(a) and its first two derivatives, for each a.
+
+    Attributes:
+        log_partition: K(a) = log E[exp(a x)] under the prior itself.
+        mean: λ(a), the activation.
+        variance: λ'(a), its slope.
+    """
+
     log_partition: Values
     mean: Values
     variance: Values
 
 
 def gaussian(a: Values) -> Moments:
+    """A tilt moves the standard normal, and leaves its shape alone."""
     return Moments(a * a / 2, a, jnp.ones_like(a))
 
 

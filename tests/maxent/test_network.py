@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.test_util import check_grads
 from scipy import stats
 
 from mmgen import maxent
@@ -76,3 +77,42 @@ def test_the_density_counts_the_activations_jacobian(rng, float64):
 def test_outside_the_range_the_density_is_zero(rng):
     log_p, converged = maxent.log_likelihood(np.full(9, 1.5), layers_of(rng, (9, 2), ("unit",)))
     assert log_p == -np.inf and not converged
+
+
+@pytest.mark.parametrize("likeness", [1e-3, 1e-4, 1e-5, 1e-8])
+def test_nearly_equal_columns_give_the_float64_density_or_a_flag(rng, likeness):
+    x, weights = rng.uniform(0.2, 0.8, (5, 30)), rng.normal(size=(30, 3))
+    weights[:, 2] = weights[:, 1] + likeness * weights[:, 2]
+    x, weights = x.astype(np.float32), weights.astype(np.float32)
+    log_p, converged = maxent.log_likelihood(x, [maxent.Layer(weights, np.zeros(3), "real")])
+    if likeness < 1e-7:
+        assert not converged.any() and (log_p == -np.inf).all()
+        return
+    x, weights = x.astype(float), weights.astype(float)
+    basis, triangle = np.linalg.qr(weights)
+    log_p0_z = stats.norm.logpdf(x @ basis).sum(1) - np.linalg.slogdet(triangle)[1]
+    expected = stats.norm.logpdf(x).sum(1) - log_p0_z + stats.norm.logpdf(x @ weights).sum(1)
+    assert converged.all()
+    np.testing.assert_allclose(log_p, expected, atol=1e-4 + 5e-7 / likeness)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("features", [3, 66])
+def test_the_densitys_derivatives_match_finite_differences(rng, float64, features):
+    x, weights = rng.uniform(0.3, 0.7, (2, 90)), rng.normal(size=(90, features)) / 9
+
+    @jax.jit
+    def log_p(x, weights):
+        return maxent.log_likelihood(x, [maxent.Layer(weights, np.zeros(features), "unit")])[0]
+
+    check_grads(log_p, (x, weights), order=2, modes=["rev"], eps=1e-6, atol=1e-4, rtol=1e-4)
+
+
+def test_the_densitys_gradient_keeps_no_copy_of_the_weights_for_each_example():
+    def log_p(weights, x):
+        return maxent.log_likelihood(x, [maxent.Layer(weights, np.zeros(48), "unit")])[0].sum()
+
+    inputs = 128 * 128 * 3
+    shapes = [jax.ShapeDtypeStruct(shape, np.float32) for shape in [(inputs, 48), (50, inputs)]]
+    memory = jax.jit(jax.grad(log_p)).lower(*shapes).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 15 * 4 * inputs * (48 + 50)
