@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import jax
@@ -10,7 +11,8 @@ from jax import lax
 from jaxtyping import Array, Float, Key
 
 from mmgen import maxent
-from mmgen.models import classifier
+from mmgen.maxent.batching import unbatched_on_cpu
+from mmgen.models import classifier, refilling
 from mmgen.models.likelihoods import observed_mean
 from mmgen.protocol import Batch, Keys, Metrics, Params
 
@@ -18,8 +20,7 @@ Flat = Float[Array, "batch inputs"]
 Code = Float[Array, "batch code"]
 Objective = tuple[Float[Array, " batch"], Metrics]
 
-_MAX_COVARIANCE_SIDE = 4096
-_IMPUTATION_STEPS = 15
+_SMALL_COVARIANCE_SIDE = 1024
 
 
 @dataclass(frozen=True)
@@ -131,19 +132,36 @@ class Autoencoder:
         return self.decode(params, mean + noise @ factor)
 
     def impute(self, params: Params, x: Array, keys: Keys, method: str, steps: int = 0) -> Array:
-        """Puts the reconstruction into the gaps, again and again. It draws nothing."""
-        is_missing = jnp.isnan(x)
+        """Fills the NaNs of `x` from its reconstruction, and draws nothing."""
+        if "imputation" in params:
+            shrinkage = refilling.Shrinkage(**params["imputation"])
+        else:  # Runs of formats 1 and 2 did not measure it.
+            prior_mean = maxent.activation(0.0, self.ranges[0])
+            shrinkage = refilling.Shrinkage(params.get("means", prior_mean))
+        filled = refilling.refill(partial(self.reconstruct, params), flat(x), shrinkage)
+        return filled.reshape(x.shape)
 
-        def refine(_: int, guess: Array) -> Array:
-            return jnp.where(is_missing, self.reconstruct(params, guess), x)
+    def fit_imputation(
+        self, params: Params, x: Float[Array, "examples *shape"], means: Float[Array, "*shape"]
+    ) -> Params:
+        """Measures how far `impute` should believe the trained network.
 
-        start = self.filled(params, flat(x)).reshape(x.shape)
-        start = jnp.where(jnp.isnan(start), maxent.activation(0.0, self.ranges[0]), start)
-        return lax.fori_loop(0, _IMPUTATION_STEPS, refine, start)
+        Args:
+            params: The trained weights.
+            x: The preprocessed training examples.
+            means: The mean example in the data's own units, then preprocessed. NaN where unknown.
+
+        Returns:
+            An entry to add to `params`.
+        """
+        means = jnp.where(jnp.isnan(means), maxent.activation(0.0, self.ranges[0]), means).ravel()
+        reconstruct = partial(self.reconstruct, params)
+        shrinkage = refilling.fit_shrinkage(reconstruct, self.latents, flat(x), means)
+        return {"imputation": shrinkage._asdict()}
 
 
 def flat(x: Float[Array, "batch *shape"]) -> Flat:
-    return x.reshape(len(x), math.prod(x.shape[1:]))
+    return x.reshape(x.shape[0], math.prod(x.shape[1:]))
 
 
 def mean_squared_error(reconstruction: Flat, x: Flat) -> Float[Array, " batch"]:
@@ -176,7 +194,7 @@ def _principal_layers(
         x = maxent.activation(x, data_range) if layers else x
         spread = x - x.mean(0) if layers else pre_activation(x, data_range)
         components = _top_components(spread, size)
-        weights = components @ jax.random.orthogonal(layer_key, size)
+        weights = components @ unbatched_on_cpu(partial(jax.random.orthogonal, n=size))(layer_key)
         weights /= jnp.sqrt(jnp.var(x @ weights, axis=0).mean() + 1e-12)
         layers.append(maxent.Layer(weights, -x.mean(0) @ weights, data_range))
         x = x @ weights + layers[-1].bias
@@ -184,8 +202,12 @@ def _principal_layers(
 
 
 def _top_components(x: Flat, count: int) -> Float[Array, "inputs count"]:
-    if x.shape[1] <= _MAX_COVARIANCE_SIDE or len(x) < count:
-        return jnp.linalg.eigh(x.T @ x)[1][:, -count:]
+    """Orthonormal, with the strongest last. Those beyond the rank of `x` are arbitrary."""
+    eigh = unbatched_on_cpu(jnp.linalg.eigh)
+    if x.shape[1] <= max(len(x), _SMALL_COVARIANCE_SIDE):
+        return eigh(x.T @ x)[1][:, -count:]
     # For large images, the examples' Gram matrix is the smaller one.
-    components = x.T @ jnp.linalg.eigh(x @ x.T)[1][:, -count:]
-    return components / jnp.linalg.norm(components, axis=0)
+    strongest_first = x.T @ eigh(x @ x.T)[1][:, ::-1][:, :count]
+    # With too few examples the last columns are zero, and QR completes the basis there.
+    padded = jnp.pad(strongest_first, [(0, 0), (0, max(count - len(x), 0))])
+    return unbatched_on_cpu(jnp.linalg.qr)(padded)[0][:, ::-1]

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 from mmgen import maxent
 from mmgen.models.autoencoder import Autoencoder, Code, Flat, Objective, flat, mean_squared_error
 from mmgen.models.classifier import Hyper
-from mmgen.protocol import Keys, Metrics, Params
+from mmgen.protocol import Keys, Masked, Metrics, Params
 
 _FALLBACK_EPSILON = 1e-3
 _BARRIER = 0.05
@@ -59,11 +59,13 @@ class Pbn(Dpbn):
     """The same network, trained as a density."""
 
     def objective(self, params: Params, x: Flat, code: Code, keys: Keys, hyper: Hyper) -> Objective:
+        """A failed example has no gradient, and is left out of the mean log-likelihood."""
         log_likelihood, converged = maxent.log_likelihood(
             self.filled(params, x), self.layers(params)
         )
         log_likelihood = jnp.where(converged, log_likelihood, 0)
-        return -log_likelihood, {"log_likelihood": log_likelihood, "solved": 1.0 * converged}
+        metrics = {"log_likelihood": Masked(log_likelihood, converged), "solved": 1.0 * converged}
+        return -log_likelihood, metrics
 
 
 def _metrics(decoded: Flat, converged: Bool[Array, " batch"], x: Flat) -> Metrics:

@@ -3,8 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from experiments import mnist_dpbn
 from mmgen.models.classifier import Hyper
-from mmgen.models.dpbn import Dpbn
+from mmgen.models.dpbn import Dpbn, Pbn
 from mmgen.protocol import Batch
 
 KEY = jax.random.key(0)
@@ -47,3 +48,30 @@ def test_when_every_example_fails_the_error_is_not_zero_but_the_efficiency_is(rn
     gradient, relaxed = train(1e-3)
     assert relaxed["sampling_efficiency"].all() and gradient["encoder"]["0"]["kernel"].any()
     np.testing.assert_allclose(evaluated["mse"], relaxed["mse"], 1e-3)
+
+
+def test_the_pbn_leaves_failed_examples_out_of_its_log_likelihood(rng):
+    model, x = Pbn((2,), ("unit",), 2), rng.uniform(0.2, 0.8, (4, 6))
+    params = jax.jit(model.init)(KEY, x)
+    x[0] = 1.5
+    batch, keys = Batch(x, np.zeros(4, int), np.ones(4)), jax.random.split(KEY, 4)
+    metric = model.loss(params, batch, keys, Hyper(0.0, 1, 0, 1, 0, 4))[1]["log_likelihood"]
+    assert metric.where.tolist() == [False, True, True, True]
+    np.testing.assert_allclose(metric.values[1:], model.log_likelihood(params, x, keys, 1)[1:])
+
+
+def test_a_few_large_images_take_memory_in_proportion(rng):
+    model = Dpbn((24,), ("unit",), 2)
+    x = rng.uniform(0.1, 0.9, (20, 128, 128, 3)).astype(np.float32)
+    init = jax.jit(model.init).lower(KEY, x).compile()
+    assert init.memory_analysis().temp_size_in_bytes < 20 * x.nbytes
+    assert np.linalg.cond(init(KEY, x)["encoder"]["0"]["kernel"]) < 1.01
+
+
+@pytest.mark.slow
+def test_dpbn_reconstructs_digits_better_than_the_tied_auto_encoder(train, tmp_path):
+    flags = "--dataset=mnist_5k", "--model=dpbn,aec", "--pegasos_steps=100"
+    results = train(mnist_dpbn, tmp_path, *flags)
+    mse = {result["run"].split("-")[0]: result["test_mse"] for result in results}
+    print(mse)
+    assert mse["dpbn"] < 0.9 * mse["aec"]
