@@ -123,7 +123,7 @@ def _bernoulli_log_density(logits: Array, x: Array) -> Array:
 @_bernoulli_log_density.defjvp
 def _bernoulli_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
-) -> tuple[Array, ...]:
+) -> tuple[Array, Array]:
     (logits, x), (d_logits, d_x) = primals, tangents
     finite_logits = jnp.where(jnp.isinf(logits), 0, logits)  # d_x is mostly 0, and 0 · ∞ is NaN.
     change = (x - jax.nn.sigmoid(logits)) * d_logits + finite_logits * d_x

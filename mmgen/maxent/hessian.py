@@ -78,7 +78,9 @@ def log_determinants(matrices: Matrices) -> Float[Array, " batch"]:
 
 
 @log_determinants.defjvp
-def _log_determinants_jvp(primals: tuple[Matrices], tangents: tuple[Matrices]) -> tuple[Array, ...]:
+def _log_determinants_jvp(
+    primals: tuple[Matrices], tangents: tuple[Matrices]
+) -> tuple[Array, Array]:
     """d log det J = trace(J⁻¹ dJ)."""
     (matrices,), (change,) = primals, tangents
     values = log_determinants(matrices)

@@ -73,5 +73,4 @@ def test_dpbn_reconstructs_digits_better_than_the_tied_auto_encoder(train, tmp_p
     flags = "--dataset=mnist_5k", "--model=dpbn,aec", "--pegasos_steps=100"
     results = train(mnist_dpbn, tmp_path, *flags)
     mse = {result["run"].split("-")[0]: result["test_mse"] for result in results}
-    print(mse)
-    assert mse["dpbn"] < 0.9 * mse["aec"]
+    assert mse["dpbn"] < 0.75 * mse["aec"]
