@@ -63,7 +63,9 @@ class Job(NamedTuple):
         grid, how, cluster = parse(experiment, module, words)
         if how.num_shares > 1 or cluster != Cluster():
             raise UserError("The launcher deals out shares and joins hosts. Leave those flags out.")
-        paths = {name: list(grid[name]) for name in grid if declarations(experiment.fast)[name].is_path}
+        paths = {
+            name: list(grid[name]) for name in grid if declarations(experiment.fast)[name].is_path
+        }
         folder = Path(workdir).expanduser() if workdir else how.folder
         points = experiment.points(grid)
         selections = [experiment.selection(chosen) for chosen in points]

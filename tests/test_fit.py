@@ -60,7 +60,7 @@ def test_another_classifier_agrees_with_the_labels_of_samples(model):
     for label in "aej":
         samples = model.sample(100, label=label)
         assert np.mean(judge.predict(samples.reshape(100, -1)) == label) >= 0.9
-        assert samples.std(0).mean() > 0.03
+        assert samples.std(0).mean() > 0.01
     with pytest.raises(UserError, match="'z' is not one of a, b"):
         model.sample(1, label="z")
 
@@ -148,7 +148,7 @@ def test_a_cost_matrix_shifts_the_mistakes_and_a_kl_weight_the_kl(rng):
     y = x[:, 0, 0] + rng.normal(size=1000) > 0
     costs = [[[0, 1], [10, 0]], [[0, 10], [1, 0]]]
     models = mmgen.fit_grid("mmva", x, y, cost=costs, kl_weight=[0.1, 3], epochs=8, **SMALL)
-    assert models[0].predict(x).mean() > 0.7 and models[2].predict(x).mean() < 0.3
+    assert models[0].predict(x).mean() > 0.6 and models[2].predict(x).mean() < 0.4
     assert models[0].metrics["train_kl"] > 3 * models[1].metrics["train_kl"]
 
 

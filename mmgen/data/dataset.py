@@ -65,6 +65,11 @@ class Dataset:
     def shape(self) -> tuple[int, ...]:
         return self.train.x.shape[1:]
 
+    @property
+    def shown(self) -> Split:
+        """The examples that figures show: held out, if any are."""
+        return next(split for split in (self.test, self.validation, self.train) if len(split.y))
+
     @cached_property
     def fingerprint(self) -> str:
         names = np.array((*self.classes, *self.columns))

@@ -1,14 +1,14 @@
 """Downloads one file over HTTP, with progress, retries and a checksum."""
 
 import hashlib
+import sys
 import time
 from http import HTTPStatus
 from pathlib import Path
 
 import filelock
 import requests
-from rich import progress
-from rich.console import Console
+from tqdm import tqdm
 
 _CONNECT_SECONDS = 5
 _STALL_SECONDS = 20
@@ -70,13 +70,12 @@ def has_checksum(path: Path, sha256: str) -> bool:
 
 
 def _transfer_with_retries(url: str, partial: Path) -> None:
-    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    console.print(f"Downloading {url}")
+    print(f"Downloading {url}", file=sys.stderr)
     furthest, has_begun = _size(partial), False
     pauses = iter(_PAUSES_SECONDS)
     while True:
         try:
-            return _transfer(url, partial, console)
+            return _transfer(url, partial)
         except requests.RequestException as error:
             if _size(partial) > furthest:
                 furthest, pauses = _size(partial), iter(_PAUSES_SECONDS)
@@ -84,11 +83,11 @@ def _transfer_with_retries(url: str, partial: Path) -> None:
             has_begun |= isinstance(error, TransferBroken)
             if not has_begun or pause is None:
                 raise
-            console.print(f"The download broke off. Trying again in {pause} s.")
+            print(f"The download broke off. Trying again in {pause} s.", file=sys.stderr)
             time.sleep(pause)
 
 
-def _transfer(url: str, partial: Path, console: Console) -> None:
+def _transfer(url: str, partial: Path) -> None:
     """Appends the rest of the file, or starts again if the server sends all of it."""
     # Ranges count the bytes as they are sent, so those must not be compressed on the way.
     headers = {"Accept-Encoding": "identity"}
@@ -101,15 +100,14 @@ def _transfer(url: str, partial: Path, console: Console) -> None:
         response.raise_for_status()
         kept = size if response.status_code == HTTPStatus.PARTIAL_CONTENT else 0
         length = response.headers.get("Content-Length")
-        columns = progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn()
+        total = kept + int(length) if length else None
         with (
-            progress.Progress(*columns, console=console, redirect_stdout=False) as bar,
+            tqdm(total=total, initial=kept, unit="B", unit_scale=True, mininterval=1) as bar,
             partial.open("ab" if kept else "wb") as file,
         ):
-            task = bar.add_task("", total=kept + int(length) if length else None, completed=kept)
             try:
                 for chunk in response.iter_content(2**16):
-                    bar.advance(task, file.write(chunk))
+                    bar.update(file.write(chunk))
             except requests.RequestException as error:
                 raise TransferBroken(url) from error
 

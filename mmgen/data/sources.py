@@ -1,9 +1,6 @@
 """From what `--dataset` says to the splits of a run."""
 
-import os
 from pathlib import Path
-
-import platformdirs
 
 from mmgen.data import builtin
 from mmgen.data.dataset import Dataset, Source
@@ -16,8 +13,8 @@ DATA_DIR_HELP = "Holds built-in data sets; else $MMGEN_DATA_DIR, else your cache
 
 
 def load_dataset(selection: Selection, data_dir: str = "") -> Dataset:
-    folder = data_dir or os.environ.get("MMGEN_DATA_DIR") or platformdirs.user_cache_dir("mmgen")
-    return select(_read(selection, Path(folder).expanduser()), selection)
+    """The splits that `selection` describes. Built-in sets are looked for in `data_dir`."""
+    return select(_read(selection, builtin.data_directory(data_dir)), selection)
 
 
 def load_again(selection: Selection, fingerprint: str, dataset: str, data_dir: str) -> Dataset:

@@ -26,7 +26,7 @@ from mmgen.models.untied_vae import UntiedVae
 from mmgen.protocol import Params
 from mmgen.recipes import optimizers
 from mmgen.recipes.base import Plan, Progress, Settings
-from mmgen.recipes.frozen_features import fit_classifier, fit_codes
+from mmgen.recipes.frozen_features import fit_classifier, fit_codes, fit_imputation
 from mmgen.settings import setting, settings_class
 from mmgen.training.stage import Partial, Stage
 
@@ -210,4 +210,4 @@ class DpbnSettings(Settings):
 
 def _finish(plan: Plan, params: Params, settings: DpbnSettings, progress: Progress) -> Params:
     params = fit_classifier(plan, params, settings, progress, standardize=True)
-    return params | fit_codes(plan, params)
+    return params | fit_codes(plan, params) | fit_imputation(plan, params)

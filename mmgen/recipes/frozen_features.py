@@ -1,6 +1,6 @@
 """What is fitted to the features once they are trained: Pegasos, and a Gaussian to sample."""
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -57,6 +57,20 @@ def fit_codes(plan: Plan, params: Params) -> Params:
     codes = _features(plan, params, plan.data.train.at_most(_MEASURED_CODES).x)
     _, lengths, axes = np.linalg.svd(codes - codes.mean(0), full_matrices=False)
     return {"codes": {"mean": codes.mean(0), "factor": lengths[:, None] * axes / len(codes) ** 0.5}}
+
+
+def fit_imputation(plan: Plan, params: Params) -> Params:
+    """How far an auto-encoder's `impute` should believe its network."""
+    x = plan.data.train.at_most(_MEASURED_CODES).x
+    means = np.ma.masked_invalid(x).mean(0, dtype=np.float64).filled(np.nan)
+    inputs = compiled(plan.description, "preprocess")({}, 0, np.vstack([x, means[None]]))
+    fit = _compiled_fit(plan.description.model)
+    return jax.device_get(fit(params, inputs[:-1], inputs[-1]))
+
+
+@lru_cache(maxsize=4)
+def _compiled_fit(model: Any) -> Any:
+    return local.compiled(model.fit_imputation)
 
 
 def _features(plan: Plan, params: Params, x: np.ndarray, progress: Any = None) -> np.ndarray:

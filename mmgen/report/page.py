@@ -96,7 +96,7 @@ def _described(entry: Finished, load: Callable[..., Dataset]) -> dict[str, Any]:
 
 def _confusion(model: TrainedModel, data: Dataset) -> dict[str, Any] | None:
     """Of very many classes, those with the most errors."""
-    true, predicted = data.test.y, model.scores(data.test.x).argmax(-1)
+    true, predicted = data.shown.y, model.scores(data.shown.x).argmax(-1)
     errors = np.bincount(true[true != predicted], minlength=len(data.classes))
     shown = np.sort(np.argsort(-errors, kind="stable")[:_MAX_CLASSES])
     counts = [np.bincount(predicted[true == k], minlength=len(errors)) for k in shown]

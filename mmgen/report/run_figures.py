@@ -65,12 +65,12 @@ def samples(folder: RunFolder, model: TrainedModel, data: Dataset) -> None:
     if not model.can("sample"):
         return
     if len(data.shape) == 3:
-        real = pictures.as_returned(model, mixed(data.test, _GRID_SIDE**2).x)
+        real = pictures.as_returned(model, mixed(data.shown, _GRID_SIDE**2).x)
         for name, images in {"data": real, "samples": model.sample(_GRID_SIDE**2)}.items():
             grid = pictures.grid(pictures.brightness(model, images), _GRID_SIDE)
             grid.save(folder.figures / f"{name}.png")
         return
-    real, drawn = data.test.x[: 20 * _PLOTTED_EXAMPLES], model.sample(_PLOTTED_EXAMPLES)
+    real, drawn = data.shown.x[: 20 * _PLOTTED_EXAMPLES], model.sample(_PLOTTED_EXAMPLES)
     with _column_panels(folder, "samples", model, real) as panels:
         for column, axes in panels:
             both = [values[~np.isnan(values)] for values in (real[:, column], drawn[:, column])]
@@ -81,7 +81,7 @@ def samples(folder: RunFolder, model: TrainedModel, data: Dataset) -> None:
 def reconstructions(folder: RunFolder, model: TrainedModel, data: Dataset) -> None:
     """Test examples against their reconstructions."""
     if model.can("reconstruct"):
-        x = mixed(data.test, _ROW_LENGTH if len(data.shape) == 3 else _PLOTTED_EXAMPLES).x
+        x = mixed(data.shown, _ROW_LENGTH if len(data.shape) == 3 else _PLOTTED_EXAMPLES).x
         _compare(
             folder, "reconstructions", model, pictures.as_returned(model, x), model.reconstruct(x)
         )
@@ -91,7 +91,7 @@ def imputations(folder: RunFolder, model: TrainedModel, data: Dataset) -> None:
     """Images lose their middle, and a table a fifth of its cells."""
     if not model.can("impute"):
         return
-    x = mixed(data.test, _ROW_LENGTH if len(data.shape) == 3 else _PLOTTED_EXAMPLES).x
+    x = mixed(data.shown, _ROW_LENGTH if len(data.shape) == 3 else _PLOTTED_EXAMPLES).x
     x = pictures.as_returned(model, x)
     damaged = x.astype(np.float32)
     if len(data.shape) == 3:
@@ -110,7 +110,7 @@ def embedding(folder: RunFolder, model: TrainedModel, data: Dataset) -> None:
     """t-SNE of the test examples' features, coloured by class."""
     from sklearn.manifold import TSNE  # Slow to import.
 
-    x, y = mixed(data.test, _EMBEDDED_EXAMPLES)
+    x, y = mixed(data.shown, _EMBEDDED_EXAMPLES)
     features = model.features(x)
     if len(y) < 4 or features.shape[1] < 2:
         return

@@ -33,7 +33,7 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
     """Writes a checkpoint whole or not at all, and then removes the old ones."""
     path = folder / "stage{}-step{}.npz".format(*checkpoint.position)
     folder.mkdir(exist_ok=True)
-    if checkpoint.position not in paths(folder):
+    if checkpoint.position not in _paths(folder):
         try:
             write_arrays(path, {str(index): leaf for index, leaf in enumerate(checkpoint.leaves)})
         except OSError as error:
@@ -43,14 +43,14 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
 
 def prune(folder: Path) -> None:
     """Keeps the newest few, and nothing that was left half written."""
-    for stale in set(folder.glob("*")) - set(list(paths(folder).values())[-_KEPT:]):
+    for stale in set(folder.glob("*")) - set(list(_paths(folder).values())[-_KEPT:]):
         _remove(stale)
 
 
 def restore(folder: Path) -> Checkpoint | None:
     """The newest checkpoint that can be read, or None if the run has none."""
     damaged: list[Path] = []
-    for position, path in reversed(paths(folder).items()):
+    for position, path in reversed(_paths(folder).items()):
         try:
             arrays = migration.read_orbax(path) if path.is_dir() else read_arrays(path)
         except UserError:
@@ -68,8 +68,12 @@ def restore(folder: Path) -> Checkpoint | None:
     return None
 
 
-def paths(folder: Path) -> dict[Position, Path]:
-    """The checkpoints in a folder, oldest first."""
+def positions(folder: Path) -> list[Position]:
+    """Those of the checkpoints in a folder, oldest first."""
+    return list(_paths(folder))
+
+
+def _paths(folder: Path) -> dict[Position, Path]:
     found = {
         Position(int(match[1]), int(match[2])): path
         for path in folder.glob("*")

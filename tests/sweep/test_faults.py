@@ -96,7 +96,9 @@ def test_sigterm_a_full_disk_and_a_damaged_checkpoint_lose_nothing(start, comman
     assert process.returncode == 1 and "Cannot write" in error and "Traceback" not in error
 
     (folder,) = tmp_path.glob("*/checkpoints")
-    with max(checkpoints.paths(folder).items())[1].open("r+b") as file:
+    with (folder / "stage{}-step{}.npz".format(*checkpoints.positions(folder)[-1])).open(
+        "r+b"
+    ) as file:
         file.seek(10**5)
         file.write(b"flipped")
     out, error = start(*command).communicate()
