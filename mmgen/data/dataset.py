@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
+from mmgen.data.tables.columns import Column
+
 ClassName = int | str
 
 MAX_BYTES = 2**34
@@ -40,6 +42,9 @@ class Source(NamedTuple):
             example. The lowest are held out first.
         validation_size: How many of the last training examples the files set aside for that.
         columns: A table's name for each value.
+        schema: A table's kind for each value.
+        left_out: The name of each column of a table that is not used, and the reason.
+        label_name: The name of a table's column of classes, or "" if it has none.
     """
 
     train: Split
@@ -48,6 +53,9 @@ class Source(NamedTuple):
     validation_order: Float[np.ndarray, " examples"] | None = None
     validation_size: int = 0
     columns: tuple[str, ...] = ()
+    schema: tuple[Column, ...] = ()
+    left_out: tuple[tuple[str, str], ...] = ()
+    label_name: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +68,9 @@ class Dataset:
     classes: tuple[ClassName, ...]
     example_shape: tuple[int, ...]
     columns: tuple[str, ...] = ()
+    schema: tuple[Column, ...] = ()
+    left_out: tuple[tuple[str, str], ...] = ()
+    label_name: str = ""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -73,7 +84,9 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         names = np.array((*self.classes, *self.columns))
-        return fingerprint([*self.train, *self.validation, *self.test, names])
+        # Values are only indices of categories, so what they stand for counts too.
+        kinds = [np.array(repr(self.schema))] if self.schema else []
+        return fingerprint([*self.train, *self.validation, *self.test, names, *kinds])
 
     @cached_property
     def has_missing(self) -> bool:

@@ -83,6 +83,9 @@ def select(source: Source, selection: Selection) -> Dataset:
         classes=tuple(source.classes[index] for index in kept),
         example_shape=source.train.x.shape[1:],
         columns=source.columns,
+        schema=source.schema,
+        left_out=source.left_out,
+        label_name=source.label_name,
     )
 
 

@@ -1,116 +1,173 @@
-"""A piece of a CSV file as columns of text, and a column as numbers.
+"""A table's cells as Arrow columns, whatever held them: their names, numbers and distinct values.
 
-Arrow does both far faster than Python, but refuses anything irregular without saying why.
-Whatever it refuses goes cell by cell. It is imported where it is used, to spare other commands.
+Arrow is imported where it is used, to spare the commands that read no table.
 """
 
 import re
-from collections.abc import Collection
-from contextlib import suppress
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
-from mmgen.data.tables.delimited import Piece, Sheet
 from mmgen.errors import UserError
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "?"})
+MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "?"})
 
-Column = Any  # An Arrow array of trimmed text or of numbers, with null for an empty cell.
+Array = Any  # An Arrow array, in one chunk or several.
 
-_NULLS = [spell(text) for text in MISSING for spell in (str.lower, str.upper, str.title)]
+_NUMBER = r"[-+]?(?:[0-9]+[{0}]?[0-9]*|[{0}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+_ANY_NUMBER = re.compile(_NUMBER.format(".,").replace("[0-9]+[", "[0-9]++["))
+_LARGEST = float(np.finfo(np.float32).max)
 
 
-def columns(sheet: Sheet, piece: Piece, numeric: Collection[int] = ()) -> list[Column]:
-    """One for each name of the header, with a cell for each of `sheet.examples(piece)`.
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Some or all rows of a file or a DataFrame.
 
-    The `numeric` columns come as numbers if they hold nothing else, which spares making their text.
+    Attributes:
+        origin: What messages call the table.
+        header: Each column's name as the table has it, which may be empty or there twice.
+        columns: One array for each.
+        decimal: The decimal mark of numbers that are text, or "" if none is known.
+        place: What messages call a row, given its index.
+    """
+
+    origin: str
+    header: tuple[str, ...]
+    columns: Sequence[Array]
+    decimal: str = "."
+    place: Callable[[int], str] = lambda row: f"Row {row + 1}"
+
+    def __len__(self) -> int:
+        return len(self.columns[0]) if self.columns else 0
+
+    @cached_property
+    def names(self) -> "Names":
+        """The columns by name."""
+        return Names(self.origin, self.header)
+
+    def refusal(self, index: int, is_bad: Bool[np.ndarray, " rows"], advice: str = "") -> UserError:
+        """The error for the first cell of a column that should be a number and is not."""
+        row = int(is_bad.argmax())
+        text = str(self.columns[index][row].as_py()).strip()
+        mark = "comma" if self.decimal == "," else "point"
+        remedy = (
+            f"Write a plain finite number, with a decimal {mark} and no thousands separator or "
+            "unit, or leave the cell empty."
+        )
+        if not self.decimal and re.fullmatch(r"[-+]?\d+[.,]\d{3}", text):
+            remedy = (
+                "Nothing in the file tells whether that mark is decimal. Remove it if it separates "
+                "thousands, and otherwise add a 0 to that number."
+            )
+        return UserError(
+            f"{self.place(row)} of {self.origin} has {text[:40]!r} in the column "
+            f"{self.names.unique[index]!r}. {remedy} {advice}".strip()
+        )
+
+
+class Names:
+    """Finds a table's columns by name.
+
+    Attributes:
+        unique: A name of its own for each column. One that has none is `Unnamed: 3`, as in pandas,
+            and two of one name are `note (1)` and `note (2)`.
+    """
+
+    def __init__(self, origin: str, header: Sequence[str]) -> None:
+        self.origin, self._counts, seen = origin, Counter(header), Counter[str]()
+        self.unique = [name or f"Unnamed: {index}" for index, name in enumerate(header)]
+        self._alike: dict[str, list[int]] = {}
+        for index, name in enumerate(header):
+            if name and self._counts[name] > 1:
+                seen[name] += 1
+                self.unique[index] = f"{name} ({seen[name]})"
+                self._alike.setdefault(key(name), []).append(index)
+            self._alike.setdefault(key(self.unique[index]), []).append(index)
+
+    def find(self, name: str) -> int | None:
+        """The index of that column. Letter case and spaces count only if they tell two apart."""
+        alike = self._alike.get(key(name), [])
+        matches = [index for index in alike if self.unique[index] == name] or alike
+        if len(matches) > 1:
+            raise UserError(f"{self.origin} has two columns called {name!r}. Rename one.")
+        return matches[0] if matches else None
+
+
+def key(name: str) -> str:
+    """What is left of a name or a category without its letter case and spacing."""
+    return " ".join(unicodedata.normalize("NFC", name).lstrip("\ufeff").split()).casefold()
+
+
+def is_number(text: str) -> bool:
+    """Whether the text is a plain number, with either decimal mark."""
+    return bool(_ANY_NUMBER.fullmatch(text))
+
+
+def value_type(column: Array) -> str:
+    """What a column stores: "text", "integer", "float", "boolean", "date" or "other"."""
+    from pyarrow import types
+
+    own = column.type.value_type if types.is_dictionary(column.type) else column.type
+    if types.is_floating(own) or types.is_decimal(own):
+        return "float"
+    if types.is_large_string(own) or types.is_string(own) or types.is_string_view(own):
+        return "text"
+    if types.is_integer(own):
+        return "integer"
+    if types.is_boolean(own):
+        return "boolean"
+    return "date" if types.is_temporal(own) else "other"
+
+
+def levels(column: Array) -> tuple[Array, Int[np.ndarray, " rows"]]:
+    """The values that a column holds, with text trimmed, and each cell's index among them.
+
+    Null is one of the values. Two that differed only in the spaces around them are both there.
     """
     import pyarrow as pa
+    import pyarrow.compute as pc
 
-    if piece.after_line >= sheet.header_line and _is_plainly_quoted(sheet, piece.text):
-        for floats in dict.fromkeys([frozenset(numeric), frozenset()]):
-            with suppress(pa.ArrowInvalid):
-                own = _read(sheet, piece.text, floats)
-                is_complete = any(not column.null_count for column in own)
-                if is_complete or np.any([np.asarray(c.is_valid()) for c in own], axis=0).all():
-                    return own
-    cells = list(zip(*(row.cells for row in sheet.examples(piece)), strict=False))
-    return [
-        _trimmed(pa.array(cells[i] if cells else [], "string")) for i in range(len(sheet.names))
-    ]
-
-
-def texts(column: Column) -> list[str]:
-    return column.fill_null("").to_pylist()
+    is_text = value_type(column) == "text"
+    if is_text or pa.types.is_dictionary(column.type):
+        column = column.cast(pa.large_string() if is_text else column.type.value_type)
+    encoded = pc.dictionary_encode(column, null_encoding="encode")
+    encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
+    values = pc.utf8_trim_whitespace(encoded.dictionary) if is_text else encoded.dictionary
+    return values, encoded.indices.to_numpy()
 
 
 def numbers(
-    sheet: Sheet, column: Column
+    column: Array, decimal: str
 ) -> tuple[Float[np.ndarray, " rows"], Bool[np.ndarray, " rows"]]:
-    """The values, NaN where they are missing or are not numbers, and which are not."""
-    import pyarrow.compute as pc
-
-    if sheet.has_decimal_commas and column.type == "string":  # Beside them, a point is unclear.
-        column = pc.replace_substring(pc.replace_substring(column, ".", "x"), ",", ".")
-    try:
-        values = column.cast("float64").to_numpy(zero_copy_only=False)
-    except ValueError:
-        values = np.array([_number(text) for text in texts(column)])
-    is_bad = abs(values) > np.finfo(np.float32).max
-    return np.where(is_bad, np.nan, values), is_bad
-
-
-def refusal(sheet: Sheet, piece: Piece, row: int, column: int) -> UserError:
-    line, cells, _ = sheet.examples(piece)[row]
-    mark = "comma" if sheet.has_decimal_commas else "point"
-    return UserError(
-        f"Line {line} of {sheet.path} has {cells[column][:40]!r} in the column "
-        f"{sheet.names[column]!r}. Write a plain finite number, with a decimal {mark} and no "
-        "thousands separator or unit, or leave the cell empty."
-    )
-
-
-def _read(sheet: Sheet, text: str, floats: Collection[int]) -> list[Column]:
+    """The values, NaN where they are missing or are not numbers, and which are not numbers."""
     import pyarrow as pa
-    from pyarrow import csv
 
-    types = {f"{i}": "float64" if i in floats else "string" for i in range(len(sheet.names))}
-    table = csv.read_csv(
-        pa.py_buffer(text.encode()),
-        csv.ReadOptions(column_names=list(types), block_size=2**30),
-        csv.ParseOptions(delimiter=sheet.separator, newlines_in_values=True),
-        csv.ConvertOptions(
-            column_types=types,
-            null_values=_NULLS,
-            decimal_point="," if sheet.has_decimal_commas else ".",
-        ),
-    )
-    whole = (column.combine_chunks() for column in table.columns)
-    return [column if i in floats else _trimmed(column) for i, column in enumerate(whole)]
+    if column.type == pa.float64():
+        values = column.to_numpy(zero_copy_only=False)
+    elif (stored := value_type(column)) == "text":
+        values = _parsed(column.cast(pa.large_string()), decimal)
+    elif stored in ("date", "other"):
+        values = np.where(column.is_null().to_numpy(zero_copy_only=False), np.nan, np.inf)
+    else:
+        values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    is_bad = (values > _LARGEST) | (values < -_LARGEST)
+    return (np.where(is_bad, np.nan, values) if is_bad.any() else values), is_bad
 
 
-def _is_plainly_quoted(sheet: Sheet, text: str) -> bool:
-    """Whether every quote belongs to a pair around a whole cell, on which all parsers agree."""
-    if '"' not in text:
-        return True
-    inner = rf"[^{sheet.separator}\r\n]"
-    return '"' not in re.sub(rf'"(?<!{inner}")[^"]*(?:""[^"]*)*"(?!{inner})', "", text)
-
-
-def _trimmed(column: Column) -> Column:
+def _parsed(text: Array, decimal: str) -> Float[np.ndarray, " rows"]:
+    """With infinity for what is neither a number nor missing."""
+    import pyarrow as pa
     import pyarrow.compute as pc
 
-    column = pc.utf8_trim_whitespace(column)
-    is_empty = pc.equal(pc.binary_length(column), 0)
-    return pc.if_else(is_empty, None, column) if is_empty.true_count else column
-
-
-def _number(text: str) -> float:
-    if text.lower() in MISSING:
-        return np.nan
-    try:
-        return float(text.replace("−", "-").replace("_", "x"))  # float() reads 1_2 as 12.
-    except ValueError:
-        return np.inf
+    text = pc.replace_substring(pc.utf8_trim_whitespace(text), "−", "-")
+    is_plain = pc.match_substring_regex(text, f"^{_NUMBER.format(decimal or '0')}$")
+    is_missing = pc.is_in(pc.ascii_lower(text), pa.array(sorted(MISSING), text.type))
+    other = pc.if_else(is_missing, "nan", "inf").cast(text.type)
+    text = pc.if_else(is_plain, pc.replace_substring(text, ",", "."), other)
+    return text.cast(pa.float64()).to_numpy(zero_copy_only=False)

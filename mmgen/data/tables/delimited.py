@@ -1,209 +1,206 @@
-"""CSV files as people save them, read in pieces of bounded size.
+"""Delimited text in pieces of whole rows. Arrow parses every piece.
 
-The header is the first row that has a name we look for, which also tells the separator.
+Arrow takes a stray quote without a word, and says nothing of where a row is in the file. So one
+pattern marks where cells end, to check quotes, to name lines, and to put a value into a row.
 """
 
-import csv
-import io
 import re
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from statistics import mode
 from typing import NamedTuple, TextIO
 
+from mmgen.data.tables.cells import MISSING, Array, Cells, is_number
 from mmgen.errors import UserError
 
 SUFFIXES = (".csv", ".tsv", ".txt")
+MAX_LINE = 2**22
 
-_SEPARATORS = ",;\t|"
-_HEAD_LINES = 200
-_PIECE_CHARACTERS = 2**22
-_MAX_LINE = 2**22
-_COMMA_DECIMAL = re.compile(r"[-+]?(\d*,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+)([eE][-+]?\d+)?")
-_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
-
-
-class Row(NamedTuple):
-    """`text` is the row as the file has it, and `line` is where it ends."""
-
-    line: int
-    cells: list[str]
-    text: str
+_QUOTED = r'"[^"]*+(?:""[^"]*+)*+"'
+_NULLS = [s + f(text) for text in MISSING for f in (str, str.upper, str.title) for s in ("", " ")]
 
 
 class Piece(NamedTuple):
-    after_line: int
+    """One or more whole rows as the file has them, and the line on which they start."""
+
+    line: int
     text: str
 
 
 class Sheet(NamedTuple):
-    """A file, and how it is laid out. `names` are those of the header, trimmed."""
+    """A file, and how it is laid out.
+
+    Attributes:
+        title: The text above the header, with any byte-order mark.
+        header: The header's text. A name that R left out is in `names`, and not here.
+        decimal: The decimal mark, or "" if the file does not tell.
+        numeric: The columns whose first cells are numbers.
+    """
 
     path: Path
     separator: str
-    header_line: int
+    title: str
+    header: str
     names: tuple[str, ...]
-    positions: dict[str, list[int]]
-    has_decimal_commas: bool
+    decimal: str = "."
+    numeric: frozenset[int] = frozenset()
 
-    @classmethod
-    def open(cls, path: Path, wanted: Collection[str]) -> "Sheet":
-        """With none of the `wanted` names in it, the header is the first of the fullest rows."""
-        with _text(path) as file:
-            head = list(islice(_lines(path, file), _HEAD_LINES))
-        keys = {key(name) for name in wanted}
-
-        parsed = {mark: list(_rows(path, iter(head), mark, strict=False)) for mark in _SEPARATORS}
-        options = [
-            (mark, row, [key(cell) for cell in row.cells if cell.strip()])
-            for mark, rows in parsed.items()
-            for row in rows
-        ]
-        if not (fullest := max((len(filled) for *_, filled in options), default=0)):
-            raise UserError(f"{path} is empty. It needs a header, and a row for each example.")
-        # A title has fewer cells than the table, and a header may leave one name out.
-        enough = max(fullest - 1, min(fullest, 2))
-        divides = {
-            mark: mode([len(row.cells) for row in rows if row.cells] or [0]) > 1
-            for mark, rows in parsed.items()
-        }
-
-        def likeness(option: tuple[str, Row, list[str]]) -> tuple[int, ...]:
-            mark, row, filled = option
-            return len(keys.intersection(filled)), len(filled) >= enough, divides[mark], -row.line
-
-        separator, header, _ = max(options, key=likeness)
-        cells = [
-            c.strip() for row in parsed[separator] if row.line > header.line for c in row.cells
-        ]
-        commas, points = (
-            sum(bool(_COMMA_DECIMAL.fullmatch(cell.translate(marks))) for cell in cells)
-            for marks in ({}, str.maketrans(",.", ".,"))
-        )
-        names = tuple(name.strip() for name in header.cells)
-        positions: dict[str, list[int]] = {}
-        for index, name in enumerate(names):
-            positions.setdefault(key(name), []).append(index)
-        is_data = all(_NUMBER.fullmatch(name) for name in names if name)
-        if is_data and not keys & set(positions) and names[-2:] not in _numbered(len(names)):
-            raise UserError(f"Line {header.line} of {path} holds numbers. Put a header above it.")
-        return cls(path, separator, header.line, names, positions, commas > points)
-
-    def column(self, name: str) -> int | None:
-        """The column of that name. Letter case and spaces count only if they tell two apart."""
-        alike = self.positions.get(key(name), [])
-        matches = [i for i in alike if self.names[i] == name] or alike
-        if len(matches) > 1:
-            raise UserError(f"{self.path} has two columns called {name!r}. Rename one.")
-        return matches[0] if matches else None
-
-    def pieces(self) -> Iterator[Piece]:
-        """The whole file: first down to the header, and then whole rows."""
-        with _text(self.path) as file:
-            lines, line = _lines(self.path, file), self.header_line
-            yield Piece(0, "".join(islice(lines, line)))
-            while text := file.read(_PIECE_CHARACTERS):
-                parts = [text, next(lines, "")]
-                quotes, room = _count(text, '"') + parts[1].count('"'), _MAX_LINE
-                while quotes % 2 and room > 0 and (more := next(lines, "")):  # Inside a cell.
+    def pieces(self, characters: int) -> Iterator[Piece]:
+        """All that is below the header, in pieces of about that length, or in one for -1."""
+        with opened(self.path) as file:
+            line = 1 + _line_ends(file.read(len(self.title + self.header)))
+            while text := file.read(characters):
+                parts, room = [text, file.readline(MAX_LINE)], MAX_LINE
+                quotes = sum(part.count('"') for part in parts if '"' in part)
+                while quotes % 2 and room > 0 and (more := file.readline(MAX_LINE)):  # In a cell.
                     parts.append(more)
                     quotes, room = quotes + more.count('"'), room - len(more)
-                yield Piece(line, text := "".join(parts))
-                line += text.count("\n") + _count(text, "\r") - _count(text, "\r\n")
+                text += "".join(parts[1:])
+                yield Piece(line, checked(self.path, text, parts[-1]))
+                line += _line_ends(text)
 
-    def rows(self, piece: Piece) -> list[Row]:
-        """All of them, with those above the header and the blank ones."""
-        lines = _lines(self.path, io.StringIO(piece.text, newline=""))
-        is_strict = piece.after_line >= self.header_line
-        return list(_rows(self.path, lines, self.separator, is_strict, piece.after_line))
+    def cells(self, piece: Piece, numeric: Collection[int]) -> Cells:
+        """The piece's columns as text, or as numbers if all the `numeric` ones hold no other."""
+        import pyarrow as pa
 
-    def examples(self, piece: Piece) -> list[Row]:
-        rows = self.rows(piece) if piece.after_line >= self.header_line else []
-        rows = [row for row in rows if "".join(row.cells).strip()]
-        named = max(index for index, name in enumerate(self.names) if name) + 1
-        for row in rows:
-            if len(row.cells) != len(self.names):
-                if len(row.cells) < named or "".join(row.cells[len(self.names) :]).strip():
-                    raise UserError(
-                        f"Line {row.line} of {self.path} has {len(row.cells)} cells, and its header"
-                        f" has {len(self.names)}. Correct or remove that line."
-                    )
-                row.cells.extend([""] * (len(self.names) - len(row.cells)))
-        return rows
+        def place(row: int) -> str:
+            examples = filter(self.is_example, rows(piece, self.separator))
+            return f"Line {next(islice(examples, row, None)).line}"
 
-    def written(self, value: float) -> str:
-        return f"{value:.7g}".replace(".", "," if self.has_decimal_commas else ".")
+        columns = None
+        text = piece.text if self._is_plainly_quoted(piece.text) else self._tidied(piece)
+        with suppress(pa.ArrowInvalid):  # Small blocks stay in the processor's cache.
+            columns = self._parsed(text, numeric, max(2**20, 2**12 * len(self.names)))
+        columns = columns or self._parsed(self._tidied(piece), (), 2**30)
+        return Cells(str(self.path), self.names, columns, self.decimal, place)
 
-    def rewritten(self, row: Row, changes: dict[int, str]) -> str:
-        """The row's text, with other cells in the columns of `changes` and all else as it was."""
-        if not changes:
-            return row.text
-        body = row.text.rstrip("\r\n")
-        cell = rf'( *"(?:[^"]|"")*"|[^{self.separator}]*)[{self.separator}]'
-        cells = re.findall(cell, body + self.separator)
+    def is_example(self, row: Piece) -> bool:
+        """A blank line is none, unless the table has one column. A row of bare separators is."""
+        return len(self.names) == 1 or self.separator in row.text or not row.text.isspace()
+
+    def rewritten(self, row: str, changes: dict[int, str]) -> str:
+        """The row with other cells in the columns of `changes`, and all else as it was."""
+        cells = split(row, self.separator)
+        cells += [""] * (max(changes) + 1 - len(cells))
         for index, text in changes.items():
-            cells[index] = f'"{text}"' if self.separator in text else text
-        return self.separator.join(cells) + row.text[len(body) :]
+            is_plain = not any(mark in text for mark in (self.separator, '"', "\r", "\n"))
+            cells[index] = text if is_plain else '"' + text.replace('"', '""') + '"'
+        return self.separator.join(cells) + row[len(row.rstrip("\r\n")) :]
+
+    def _parsed(self, text: str, numeric: Collection[int], block_size: int) -> list[Array]:
+        import pyarrow as pa
+        from pyarrow import csv
+
+        floats, texts = pa.float64(), pa.large_string()
+        types = {f"{i}": floats if i in numeric else texts for i in range(len(self.names))}
+        mark = self.decimal or self.separator  # With none known, 1.250 and 1,250 both stay text.
+        return csv.read_csv(
+            _owned(text or "\n").as_buffer(),
+            csv.ReadOptions(column_names=list(types), use_threads=False, block_size=block_size),
+            csv.ParseOptions(
+                delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=len(types) > 1
+            ),
+            csv.ConvertOptions(column_types=types, null_values=_NULLS, decimal_point=mark),
+        ).columns
+
+    def _is_plainly_quoted(self, text: str) -> bool:
+        """Whether each quoted cell is closed, has no spaces around it, and cannot hide a row."""
+        import pyarrow.compute as pc
+
+        mark, most = self.separator, min(max(len(self.names) - 2, 0), 8)
+        part, bare = rf'(?:[^"{mark}]|"")*', rf'[^" {mark}\r\n][^{mark}\r\n]*'
+        quoted = rf'"(?:[^"\r\n]|"")*"|"(?:{part}[{mark}]){{0,{most}}}{part}"'
+        cell = f"(?:{quoted}|{_padding(mark)}(?:{bare})?)"
+        pattern = rf"^(?:{cell}[{mark}\r\n])*{cell}$"
+        return '"' not in text or pc.match_substring_regex(_owned(text), pattern).as_py()
+
+    def _tidied(self, piece: Piece) -> str:
+        """The examples, each with a cell for every name, and no spaces around its quotes."""
+        mark, width, tidy = self.separator, len(self.names), []
+        named = max(index for index, name in enumerate(self.names) if name) + 1
+        for line, text in filter(self.is_example, rows(piece, mark)):
+            if '"' in text or text.count(mark) != width - 1:
+                cells = [c.strip(" ") if '"' in c else c for c in split(text, mark)]
+                is_open = any(c[:1] == '"' and not re.fullmatch(_QUOTED, c) for c in cells)
+                if is_open or _hides_rows(text, mark, width):
+                    raise UserError(
+                        f"Line {line} of {self.path} has quotes that do not enclose one cell. "
+                        'Remove them, or put the cell in quotes and write each " in it as "".'
+                    )
+                if "".join(cells[width:]).strip() or (len(cells) < named and any(cells)):
+                    raise UserError(
+                        f"Line {line} of {self.path} has {len(cells)} cells, and the table has "
+                        f"{width} columns. Correct or remove that line."
+                    )
+                text = mark.join((cells + [""] * width)[:width])
+            tidy.append(text.rstrip("\r\n") + "\n")
+        return "".join(tidy)
 
 
-def key(name: str) -> str:
-    return " ".join(name.lstrip("\ufeff").split()).casefold()
+def rows(piece: Piece, separator: str) -> Iterator[Piece]:
+    """Each row of the piece with its line end, blank ones too."""
+    cell, end, line = _cell(separator), r"(?:\r\n?|\n|\Z)", piece.line
+    pattern = rf'(?!\Z)(?:[^"\r\n]*+{end}|{cell}(?:[{separator}]{cell})*+{end})'
+    for match in re.finditer(pattern, piece.text):
+        yield Piece(line, text := match[0])
+        line += _line_ends(text) if '"' in text else 1
+
+
+def split(row: str, separator: str) -> list[str]:
+    """A row's cells as the file has them, with their quotes and spaces."""
+    row = row.rstrip("\r\n")
+    if '"' not in row:
+        return row.split(separator)
+    return re.findall(f"({_cell(separator)})[{separator}]", row + separator)
 
 
 def as_text(value: object) -> object:
     """Keeps a spreadsheet from running a name or a tag as a formula."""
-    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula and not _NUMBER.fullmatch(str(value)) else value
-
-
-def _count(text: str, part: str) -> int:
-    """Finding that a character is absent is many times faster than counting it."""
-    return text.count(part) if part[0] in text else 0
-
-
-def _numbered(columns: int) -> list[tuple[str, str]]:
-    """How the header that pandas gives an array ends, with and without an index."""
-    return [(str(last - 1), str(last)) for last in (columns - 1, columns - 2)]
+    is_formula = isinstance(value, str) and re.match(r"\s*[-+=@].", value, re.DOTALL)
+    return f"'{value}" if is_formula and not is_number(str(value)) else value
 
 
 @contextmanager
-def _text(path: Path) -> Iterator[TextIO]:
+def opened(path: Path) -> Iterator[TextIO]:
+    """The file as text, with its own line ends."""
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
+        with path.open(encoding="utf-8", newline="") as file:
             yield file
     except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+        raise UserError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, or Parquet.") from error
 
 
-def _lines(path: Path, file: TextIO) -> Iterator[str]:
-    while line := file.readline(_MAX_LINE):
-        if len(line) == _MAX_LINE or "\0" in line:
-            raise UserError(
-                f"{path} is not UTF-8 text with lines under 4 MiB. Save it as CSV UTF-8."
-            )
-        yield line
+def checked(path: Path, text: str, last_line: str) -> str:
+    """The text, unless it is binary or its last line was too long to read."""
+    if len(last_line) == MAX_LINE or "\0" in text:
+        raise UserError(f"{path} is not UTF-8 text with lines under 4 MiB. Save it as CSV UTF-8.")
+    return text
 
 
-def _rows(
-    path: Path, lines: Iterator[str], separator: str, strict: bool, after: int = 0
-) -> Iterator[Row]:
-    taken: list[str] = []
+def _owned(text: str) -> Array:
+    """A copy in Arrow's memory. If Arrow's I/O thread frees Python's at exit, Python aborts."""
+    import pyarrow as pa
 
-    def noted() -> Iterator[str]:
-        for line in lines:
-            taken.append(line)
-            yield line
+    return pa.scalar(text, pa.large_string())
 
-    reader = csv.reader(noted(), delimiter=separator, skipinitialspace=True, strict=strict)
-    try:
-        for cells in reader:
-            yield Row(after + reader.line_num, cells, "".join(taken))
-            taken.clear()
-    except csv.Error as error:
-        if strict:  # Otherwise this is only a guess at the separator.
-            line = after + reader.line_num - len(taken) + 1
-            raise UserError(
-                f"Line {line} of {path} is not CSV: {error}. Check its quotes."
-            ) from error
+
+def _cell(separator: str) -> str:
+    padding, inside = _padding(separator), rf"[^{separator}\r\n]"
+    return f"(?>{padding}{_QUOTED}{padding}(?!{inside})|{inside}*)"
+
+
+def _padding(separator: str) -> str:
+    return "" if separator == " " else " *"
+
+
+def _hides_rows(row: str, separator: str, width: int) -> bool:
+    """Whether two stray quotes made one row of several: most of its lines are rows themselves."""
+    lines = re.split(r"\r\n?|\n", row.rstrip("\r\n"))
+    whole = sum(line.count(separator) == width - 1 for line in lines)
+    # An address on two lines may well have a comma or two on each.
+    return whole > len(lines) / 2 and (whole - 1) * (width - 1) > 2 * (separator in ", ")
+
+
+def _line_ends(text: str) -> int:
+    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)

@@ -1,40 +1,115 @@
-"""DataFrames as a trained model takes and returns them."""
+"""pandas DataFrames, as a model takes and returns them. pandas is imported only once one is met."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from mmgen.data.tables.delimited import key
-from mmgen.errors import UserError
+from mmgen.data.tables import values
+from mmgen.data.tables.cells import Array, Cells, value_type
+from mmgen.data.tables.columns import Column
+from mmgen.data.tables.values import Values
+
+DataFrame = Any
 
 
-def as_array(x: Any, columns: Sequence[str]) -> np.ndarray:
-    """Of a DataFrame, the named columns in their order."""
-    if not hasattr(x, "columns"):
-        return np.asarray(x)
+def is_frame(x: object) -> bool:
+    """Whether `x` is a DataFrame, told without importing pandas."""
+    return hasattr(x, "columns") and hasattr(x, "iloc")
+
+
+def cells_of(frame: DataFrame) -> Cells:
+    """The frame's columns, with their names as text."""
+    names = tuple(str(name).strip() for name in frame.columns)
+    return Cells("the DataFrame", names, [column_of(series) for _, series in frame.items()])
+
+
+def column_of(series: Any) -> Array:
+    """A Series, an array or a list as an Arrow array. Values of mixed types become text."""
+    import pyarrow as pa
+
     try:
-        return x[_matched(x, columns)].to_numpy(float, na_value=np.nan)
-    except (TypeError, ValueError) as error:
-        if isinstance(error, UserError):
-            raise
-        raise UserError(f"The table holds something other than numbers: {error}.") from error
+        return pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):  # Also sparse and big-endian columns.
+        own = [None if str(value) in ("None", "nan", "<NA>", "NaT") else value for value in series]
+    is_numeric = all(
+        isinstance(v, int | float | np.number | None) and abs(v or 0) < 2**53 for v in own
+    )
+    return pa.array([v if is_numeric or v is None else str(v) for v in own])
 
 
-def like(x: Any, filled: np.ndarray, columns: Sequence[str]) -> Any:
-    """`filled`, or if `x` is a DataFrame, a copy of it with its gaps taken from `filled`."""
-    if not hasattr(x, "columns"):
+def as_array(x: Any, schema: Sequence[Column]) -> np.ndarray:
+    """Reads a DataFrame for a trained model.
+
+    Args:
+        x: A DataFrame, whose columns are matched by name. Anything else is taken for an array.
+        schema: The model's columns. With none, all the frame's are taken for numbers, in order.
+
+    Returns:
+        The values. A category that the model does not have is NaN, with a warning.
+    """
+    if not is_frame(x):
+        return np.asarray(x)
+    cells = cells_of(x)
+    schema = schema or [Column("", "real")] * len(cells.header)
+    encoded = values.encode(schema, cells, values.positions(schema, cells.names))
+    values.warn_of_unknown(cells.origin, encoded.unknown, set())
+    return encoded.x
+
+
+def like(x: Any, filled: np.ndarray, schema: Sequence[Column]) -> Any:
+    """Puts filled values into a DataFrame's gaps.
+
+    Args:
+        x: What `as_array` was given.
+        filled: What it returned, with values in place of NaN.
+        schema: The model's columns.
+
+    Returns:
+        A copy of the frame with its other cells and its dtypes as they were, or `filled` if `x` is
+        no frame. A column of floats that is to hold text, as an empty one may, holds objects.
+    """
+    if not is_frame(x):
         return filled
-    copy = x.copy()
-    for name, values in zip(_matched(x, columns), filled.T, strict=True):
-        if copy[name].isna().any():
-            copy[name] = values
+    cells, copy = cells_of(x), x.copy()
+    schema = schema or [Column("", "real")] * len(cells.header)
+    indices = values.positions(schema, cells.names)
+    is_gap = values.encode(schema, cells, indices).is_gap
+    for position in np.flatnonzero(is_gap.any(0)):
+        index, rows = indices[position], np.flatnonzero(is_gap[:, position])
+        new = values.fills(schema[position], filled[rows, position], cells.columns[index])
+        copy.isetitem(index, _with_values(x.iloc[:, index], rows, new))
     return copy
 
 
-def _matched(frame: Any, columns: Sequence[str]) -> list[Any]:
-    own = {key(str(name)): name for name in frame.columns}
-    matched = [name if name in frame.columns else own.get(key(name)) for name in columns]
-    if absent := [name for name, match in zip(columns, matched, strict=True) if match is None]:
-        raise UserError(f"The table lacks the columns {', '.join(absent[:20])}. Add them, empty.")
-    return matched or list(frame.columns)
+def from_values(x: Values, schema: Sequence[Column]) -> DataFrame:
+    """Makes a DataFrame of a model's values.
+
+    Args:
+        x: The values.
+        schema: Their columns. One that has no name is named by its position.
+
+    Returns:
+        A frame of floats, integers, booleans and categories' own values.
+    """
+    import pandas as pd
+
+    series = [values.decode(c, own).to_pandas() for c, own in zip(schema, x.T, strict=True)]
+    names = [column.name or index for index, column in enumerate(schema)]
+    return pd.DataFrame(dict(enumerate(series))).set_axis(names, axis=1)
+
+
+def _with_values(series: Any, rows: np.ndarray, new: Array) -> Any:
+    import pandas as pd
+
+    own = new.to_pylist()
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        absent = dict.fromkeys(v for v in own if v is not None and v not in series.cat.categories)
+        series = series.cat.add_categories(list(absent)) if absent else series
+    elif isinstance(series.dtype, pd.SparseDtype):  # It cannot be written to.
+        return _with_values(series.sparse.to_dense(), rows, new).astype(series.dtype)
+    elif series.dtype.kind in "fiu" and value_type(new) in ("text", "boolean"):
+        series = series.astype(object) if series.isna().all() else series
+    series = series.copy()
+    series.iloc[rows] = pd.array(own, dtype=series.dtype)
+    return series

@@ -1,0 +1,129 @@
+"""Finds how a file of delimited text is laid out: its separator, header and decimal mark."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mmgen.data.tables import delimited
+from mmgen.data.tables.cells import MISSING, is_number, key
+from mmgen.data.tables.delimited import MAX_LINE, Piece, Sheet
+from mmgen.errors import UserError
+
+_SEPARATORS = "\t;|, "  # Of two that fit alike, the first is less likely to be inside a cell.
+_HEAD_LINES, _HEAD_CHARACTERS = 200, 2**14
+
+
+def find(path: Path, wanted: Collection[str], header: bool = True) -> Sheet:
+    """Reads the top of a file, and as much more as it takes to see a decimal mark.
+
+    Args:
+        path: The file.
+        wanted: Names to look for. The header has the most of them, or is the first full row.
+        header: If False, the columns are named by their numbers, from 1.
+
+    Returns:
+        The file's layout.
+    """
+    head, keys = "", {key(name) for name in wanted if name}
+    with delimited.opened(path) as file:
+        for count in range(_HEAD_LINES):
+            if count < 5 or len(head) < _HEAD_CHARACTERS or head.count('"') % 2:
+                head += delimited.checked(path, line := file.readline(MAX_LINE), line)
+    title = "\ufeff" * head.startswith("\ufeff")
+    options = [_Head(head[len(title) :], mark, keys) for mark in _SEPARATORS]
+    best = max(options, key=lambda option: option.fit)
+    if not best.rows:
+        raise UserError(f"{path} is empty. It needs a header, and a row for each example.")
+    if header:
+        (line, text), names = best.rows[best.header]
+        body = [cells for _, cells in best.rows[best.header + 1 :]]
+        if _is_data(names, body, keys):
+            raise UserError(
+                f"Line {line} of {path} looks like an example, and not like names. "
+                "Put a header above it, or pass --noheader."
+            )
+        title += "".join(row.text for row in best.all_rows if row.line < line)
+        if body and len(names) > 1 and {len(cells) for cells in body} == {len(names) + 1}:
+            has_row_names = len({cells[0] for cells in body}) == len(body)  # As R writes them.
+            is_shifted = has_row_names and any(cells[-1] for cells in body)
+            names = ["", *names] if is_shifted else names
+    else:
+        text, body = "", [cells for _, cells in best.rows]
+        names = [str(index + 1) for index in range(len(body[0]))]
+    columns = enumerate(zip(*(cells for cells in body if len(cells) >= len(names)), strict=False))
+    numeric = frozenset(i for i, cells in columns if all(map(_is_numeric, {*cells})) and any(cells))
+    separator = best.separator if len(names) > 1 else "|"  # Whole lines, with any decimal commas.
+    sheet = Sheet(path, separator, title, text, tuple(names), numeric=numeric)
+    return sheet._replace(decimal=_decimal_mark(sheet))
+
+
+class _Head:
+    """The top of a file under one separator, how well that fits, and which row is the header."""
+
+    def __init__(self, text: str, separator: str, keys: set[str]) -> None:
+        self.separator, self.all_rows = separator, list(delimited.rows(Piece(1, text), separator))
+        split = ((row, _unquoted(row.text, separator)) for row in self.all_rows)
+        self.rows = [(row, cells) for row, cells in split if any(cells)]
+        widths = Counter(len(cells) for _, cells in reversed(self.rows))
+        width, agreeing = max(widths.items(), key=lambda item: item[1], default=(0, 0))
+        filled = [len(cells) - cells.count("") for _, cells in self.rows]
+        # A title has fewer cells than the table, and a header may leave one name out.
+        enough = max(max(filled, default=0) - 1, min(width, 2))
+        likeness = [
+            (len(keys.intersection(map(key, cells))), count >= enough, -index)
+            for index, ((_, cells), count) in enumerate(zip(self.rows, filled, strict=True))
+        ]
+        matches, _, index = max(likeness, default=(0, False, 0))
+        self.header, self.fit = (
+            -index,
+            (width > 1 and separator != " ", matches, width > 1, agreeing),
+        )
+
+
+def _unquoted(row: str, separator: str) -> list[str]:
+    cells = [cell.strip() for cell in delimited.split(row, separator)]
+    return [c[1:-1].replace('""', '"').strip() if c[:1] == '"' == c[-1] else c for c in cells]
+
+
+def _is_numeric(cell: str) -> bool:
+    return is_number(cell) or cell.lower() in MISSING
+
+
+def _is_data(names: Sequence[str], body: Sequence[Sequence[str]], keys: set[str]) -> bool:
+    """Whether half of a header's names are numbers, or come again in their own columns."""
+    own = {key(name) for name in names}
+    if any(not _is_numeric(name) for name in keys & own) or (len(keys) > 1 and keys <= own):
+        return False
+    # Years, wavelengths, and the numbers that pandas gives an array's columns, are names.
+    numbers = [float(name.replace(",", ".")) for name in names if is_number(name)]
+    steps = {*np.diff(numbers).round(6)}
+    is_even = len(numbers) > 3 and len(steps) == 1 and min(steps) > 0
+    counts = is_even or (len(numbers) > 1 and numbers == [*range(len(numbers))])
+    others = [cells for cells in body if cells != names and len(cells) == len(names)]
+    is_value = [
+        (_is_numeric(name) and not (counts and is_number(name)))
+        or (not is_number(name) and any(cells[index] == name for cells in others))
+        for index, name in enumerate(names)
+        if name
+    ]
+    return 2 * sum(is_value) >= len(is_value)
+
+
+def _decimal_mark(sheet: Sheet) -> str:
+    """The commoner mark where one first shows. 1.250 does not show it, as that may be 1250."""
+    import pyarrow.compute as pc
+
+    edge = rf"[{sheet.separator}\r\n]"
+    for piece in sheet.pieces(2**16):
+        counts = {}
+        for mark in ".,":
+            quote = '"' if mark == sheet.separator else '"?'
+            number = rf"\d*[{mark}](?:\d\d?|\d{{4,}})|(?:0|\d{{4,}})?[{mark}]\d+"
+            cell = rf"{edge} *{quote}[-+−]?(?:{number})(?:[eE][-+]?\d+)?{quote} *{edge}"
+            can_hold = mark in piece.text and (mark != sheet.separator or '"' in piece.text)
+            counts[mark] = can_hold and pc.count_substring_regex(f"\n{piece.text}\n", cell).as_py()
+        if any(counts.values()):
+            return "," if counts[","] > counts["."] else "."
+    return "" if sheet.separator in ";\t" else "."
