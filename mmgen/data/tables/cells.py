@@ -7,8 +7,8 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,9 @@ class Cells:
     columns: Sequence[Array]
     decimal: str = "."
     place: Callable[[int], str] = lambda row: f"Row {row + 1}"
+    # Finding a column's kind and encoding it both ask for these.
+    _levels: dict[int, Any] = field(default_factory=dict, init=False, repr=False)
+    _numbers: dict[int, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -51,9 +54,26 @@ class Cells:
         """The columns by name."""
         return Names(self.origin, self.header)
 
-    def refusal(self, index: int, is_bad: Bool[np.ndarray, " rows"], advice: str = "") -> UserError:
-        """The error for the first cell of a column that should be a number and is not."""
-        row = int(is_bad.argmax())
+    def levels(self, index: int) -> tuple[Array, Int[np.ndarray, " rows"]]:
+        """The `levels` of a column."""
+        if index not in self._levels:
+            self._levels[index] = levels(self.columns[index])
+        return self._levels[index]
+
+    def numbers(self, index: int, advice: str = "") -> Float[np.ndarray, " rows"]:
+        """A column's numbers, with NaN for a missing one.
+
+        Raises:
+            UserError: Which ends in `advice`, if a cell is neither.
+        """
+        if index not in self._numbers:
+            self._numbers[index] = _floats(self.columns[index], self.decimal)
+            if np.count_nonzero(is_bad := abs(self._numbers[index]) > _LARGEST):
+                del self._numbers[index]
+                raise self._refusal(index, int(is_bad.argmax()), advice)
+        return self._numbers[index]
+
+    def _refusal(self, index: int, row: int, advice: str) -> UserError:
         text = str(self.columns[index][row].as_py()).strip()
         mark = "comma" if self.decimal == "," else "point"
         remedy = (
@@ -99,6 +119,7 @@ class Names:
         return matches[0] if matches else None
 
 
+@lru_cache(2**14)
 def key(name: str) -> str:
     """What is left of a name or a category without its letter case and spacing."""
     return " ".join(unicodedata.normalize("NFC", name).lstrip("\ufeff").split()).casefold()
@@ -111,9 +132,14 @@ def is_number(text: str) -> bool:
 
 def value_type(column: Array) -> str:
     """What a column stores: "text", "integer", "float", "boolean", "date" or "other"."""
+    return _value_type(column.type)
+
+
+@lru_cache
+def _value_type(own: Any) -> str:
     from pyarrow import types
 
-    own = column.type.value_type if types.is_dictionary(column.type) else column.type
+    own = own.value_type if types.is_dictionary(own) else own
     if types.is_floating(own) or types.is_decimal(own):
         return "float"
     if types.is_large_string(own) or types.is_string(own) or types.is_string_view(own):
@@ -134,7 +160,7 @@ def levels(column: Array) -> tuple[Array, Int[np.ndarray, " rows"]]:
     import pyarrow.compute as pc
 
     is_text = value_type(column) == "text"
-    if is_text or pa.types.is_dictionary(column.type):
+    if pa.types.is_dictionary(column.type) or pa.types.is_string_view(column.type):
         column = column.cast(pa.large_string() if is_text else column.type.value_type)
     encoded = pc.dictionary_encode(column, null_encoding="encode")
     encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
@@ -146,22 +172,21 @@ def numbers(
     column: Array, decimal: str
 ) -> tuple[Float[np.ndarray, " rows"], Bool[np.ndarray, " rows"]]:
     """The values, NaN where they are missing or are not numbers, and which are not numbers."""
-    import pyarrow as pa
+    is_bad = abs(values := _floats(column, decimal)) > _LARGEST
+    return np.where(is_bad, np.nan, values), is_bad
 
-    if column.type == pa.float64():
-        values = column.to_numpy(zero_copy_only=False)
-    elif (stored := value_type(column)) == "text":
-        values = _parsed(column.cast(pa.large_string()), decimal)
-    elif stored in ("date", "other"):
-        values = np.where(column.is_null().to_numpy(zero_copy_only=False), np.nan, np.inf)
-    else:
-        values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    is_bad = (values > _LARGEST) | (values < -_LARGEST)
-    return (np.where(is_bad, np.nan, values) if is_bad.any() else values), is_bad
+
+def _floats(column: Array, decimal: str) -> Float[np.ndarray, " rows"]:
+    """With infinity for what is neither a number nor missing."""
+    if (stored := value_type(column)) == "text":
+        return _parsed(column.cast("large_string"), decimal)
+    if stored in ("date", "other"):
+        return np.where(column.is_null().to_numpy(zero_copy_only=False), np.nan, np.inf)
+    is_ready = str(column.type) == "double"
+    return (column if is_ready else column.cast("float64", False)).to_numpy(zero_copy_only=False)
 
 
 def _parsed(text: Array, decimal: str) -> Float[np.ndarray, " rows"]:
-    """With infinity for what is neither a number nor missing."""
     import pyarrow as pa
     import pyarrow.compute as pc
 

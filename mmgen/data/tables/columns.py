@@ -88,8 +88,6 @@ def find(cells: Cells, index: int, forced: Literal["", "category", "number"] = "
     Raises:
         UserError: If a column of numbers has a cell that is not one.
     """
-    import pyarrow as pa
-
     array, name = cells.columns[index], cells.names.unique[index]
     stored = _cells.value_type(array)
     if array.null_count == len(array):
@@ -98,14 +96,12 @@ def find(cells: Cells, index: int, forced: Literal["", "category", "number"] = "
         return "an ID"
     if stored == "other" or (stored == "date" and not forced):
         return "dates" if stored == "date" else "neither numbers nor text"
-    is_categorical = stored == "boolean" or pa.types.is_dictionary(array.type)
+    is_categorical = stored == "boolean" or hasattr(array.type, "ordered")
     if forced == "category" or (not forced and (is_categorical or stored == "text")):
-        found = _of_levels(name, array, cells.decimal, bool(forced), is_categorical)
+        found = _of_levels(cells, index, bool(forced), is_categorical)
         if found is not None:
             return found
-    values, is_bad = _cells.numbers(array, cells.decimal)
-    if is_bad.any():
-        raise cells.refusal(index, is_bad, _ADVICE)
+    values = cells.numbers(index, _ADVICE)
     if np.isnan(values[0]) and np.isnan(values).all():
         return "empty"
     kind = _number_kind(values)
@@ -153,9 +149,10 @@ def booleans(spelling: Category) -> tuple[Category, Category]:
 def _number_kind(values: Float[np.ndarray, " rows"]) -> Kind:
     """Above 2⁵³ every float is whole. The first rows settle most real columns."""
     for part in values[:64], values:
-        if (np.floor(part) < part).any():
+        if np.count_nonzero(np.floor(part) < part):
             return "real"
-    return "whole" if 0 <= np.fmax.reduce(abs(values), initial=-1) <= 2**53 else "real"
+    low, high = np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)
+    return "whole" if -(2**53) <= low <= high <= 2**53 else "real"
 
 
 def _numbers_rows(name: str, values: Float[np.ndarray, " rows"]) -> bool:
@@ -169,12 +166,12 @@ def _numbers_rows(name: str, values: Float[np.ndarray, " rows"]) -> bool:
 
 
 def _of_levels(
-    name: str, array: Array, decimal: str, is_forced: bool, is_categorical: bool
+    cells: Cells, index: int, is_forced: bool, is_categorical: bool
 ) -> Column | str | None:
     """As `find`, or None if the text is meant as numbers."""
     import pyarrow.compute as pc
 
-    levels, codes = _cells.levels(array)
+    name, decimal, (levels, codes) = cells.names.unique[index], cells.decimal, cells.levels(index)
     counts = np.bincount(codes)
     is_text = _cells.value_type(levels) == "text"
     if is_text and not is_forced:

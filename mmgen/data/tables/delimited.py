@@ -5,11 +5,14 @@ pattern marks where cells end, to check quotes, to name lines, and to put a valu
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
+
+import numpy as np
 
 from mmgen.data.tables.cells import MISSING, Array, Cells, is_number
 from mmgen.errors import UserError
@@ -47,12 +50,12 @@ class Sheet(NamedTuple):
     numeric: frozenset[int] = frozenset()
 
     def pieces(self, characters: int) -> Iterator[Piece]:
-        """All that is below the header, in pieces of about that length, or in one for -1."""
+        """All that is below the header, in pieces of about that length."""
         with opened(self.path) as file:
             line = 1 + _line_ends(file.read(len(self.title + self.header)))
             while text := file.read(characters):
                 parts, room = [text, file.readline(MAX_LINE)], MAX_LINE
-                quotes = sum(part.count('"') for part in parts if '"' in part)
+                quotes = sum(_count(part, '"') for part in parts)
                 while quotes % 2 and room > 0 and (more := file.readline(MAX_LINE)):  # In a cell.
                     parts.append(more)
                     quotes, room = quotes + more.count('"'), room - len(more)
@@ -62,18 +65,27 @@ class Sheet(NamedTuple):
 
     def cells(self, piece: Piece, numeric: Collection[int]) -> Cells:
         """The piece's columns as text, or as numbers if all the `numeric` ones hold no other."""
+        columns = self._is_plainly_quoted(piece.text) and self._parsed(piece.text, numeric)
+        if not columns:
+            text = self._tidied(piece)
+            columns = self._parsed(text, numeric) or self._parsed(text, ())
+        return Cells(
+            str(self.path), self.names, columns, self.decimal, self._place(lambda: [piece])
+        )
+
+    def whole(self, numeric: Collection[int]) -> Cells:
+        """As `cells`, for all of the file."""
         import pyarrow as pa
 
-        def place(row: int) -> str:
-            examples = filter(self.is_example, rows(piece, self.separator))
-            return f"Line {next(islice(examples, row, None)).line}"
-
-        columns = None
-        text = piece.text if self._is_plainly_quoted(piece.text) else self._tidied(piece)
-        with suppress(pa.ArrowInvalid):  # Small blocks stay in the processor's cache.
-            columns = self._parsed(text, numeric, max(2**20, 2**12 * len(self.names)))
-        columns = columns or self._parsed(self._tidied(piece), (), 2**30)
-        return Cells(str(self.path), self.names, columns, self.decimal, place)
+        pieces = partial(self.pieces, max(2**22, 2**12 * len(self.names)))
+        parts = [self.cells(piece, numeric).columns for piece in pieces()]
+        if len({tuple(column.type for column in part) for part in parts}) > 1:
+            return self.whole(())
+        chunks = (
+            [chunk for part in own for chunk in part.chunks] for own in zip(*parts, strict=True)
+        )
+        columns = parts[0] if len(parts) == 1 else [*map(pa.chunked_array, chunks)]
+        return Cells(str(self.path), self.names, columns, self.decimal, self._place(pieces))
 
     def is_example(self, row: Piece) -> bool:
         """A blank line is none, unless the table has one column. A row of bare separators is."""
@@ -88,21 +100,30 @@ class Sheet(NamedTuple):
             cells[index] = text if is_plain else '"' + text.replace('"', '""') + '"'
         return self.separator.join(cells) + row[len(row.rstrip("\r\n")) :]
 
-    def _parsed(self, text: str, numeric: Collection[int], block_size: int) -> list[Array]:
+    def _place(self, pieces: Callable[[], Iterable[Piece]]) -> Callable[[int], str]:
+        def place(index: int) -> str:
+            every = (row for piece in pieces() for row in rows(piece, self.separator))
+            return f"Line {next(islice(filter(self.is_example, every), index, None)).line}"
+
+        return place
+
+    def _parsed(self, text: str, numeric: Collection[int]) -> list[Array]:
+        """No columns, if Arrow refuses the text."""
         import pyarrow as pa
         from pyarrow import csv
 
-        floats, texts = pa.float64(), pa.large_string()
+        floats, texts = pa.float64(), pa.string()
         types = {f"{i}": floats if i in numeric else texts for i in range(len(self.names))}
         mark = self.decimal or self.separator  # With none known, 1.250 and 1,250 both stay text.
-        return csv.read_csv(
-            _owned(text or "\n").as_buffer(),
-            csv.ReadOptions(column_names=list(types), use_threads=False, block_size=block_size),
-            csv.ParseOptions(
-                delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=len(types) > 1
-            ),
-            csv.ConvertOptions(column_types=types, null_values=_NULLS, decimal_point=mark),
-        ).columns
+        reading = csv.ReadOptions(column_names=list(types), use_threads=False, block_size=2**30)
+        parsing = csv.ParseOptions(delimiter=self.separator, newlines_in_values=True)
+        parsing.ignore_empty_lines = len(types) > 1
+        converting = csv.ConvertOptions(column_types=types, null_values=_NULLS, decimal_point=mark)
+        converting.check_utf8 = False  # Python has decoded it.
+        with suppress(pa.ArrowInvalid):
+            stored = _owned(text or "\n").as_buffer()
+            return csv.read_csv(stored, reading, parsing, converting).columns
+        return []
 
     def _is_plainly_quoted(self, text: str) -> bool:
         """Whether each quoted cell is closed, has no spaces around it, and cannot hide a row."""
@@ -203,4 +224,11 @@ def _hides_rows(row: str, separator: str, width: int) -> bool:
 
 
 def _line_ends(text: str) -> int:
-    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
+    return _count(text, "\n") + (_count(text, "\r") - text.count("\r\n") if "\r" in text else 0)
+
+
+def _count(text: str, character: str) -> int:
+    """In a long text, NumPy counts several times as fast as `str.count`."""
+    if character not in text or len(text) < 2**12:
+        return text.count(character) if character in text else 0
+    return int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord(character)))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,7 @@ def find(path: Path, wanted: Collection[str], header: bool = True) -> Sheet:
             if count < 5 or len(head) < _HEAD_CHARACTERS or head.count('"') % 2:
                 head += delimited.checked(path, line := file.readline(MAX_LINE), line)
     title = "\ufeff" * head.startswith("\ufeff")
-    options = [_Head(head[len(title) :], mark, keys) for mark in _SEPARATORS]
+    options = [_Head(head[len(title) :], mark, keys) for mark in _SEPARATORS if mark in head + ","]
     best = max(options, key=lambda option: option.fit)
     if not best.rows:
         raise UserError(f"{path} is empty. It needs a header, and a row for each example.")
@@ -84,6 +85,8 @@ class _Head:
 
 def _unquoted(row: str, separator: str) -> list[str]:
     cells = [cell.strip() for cell in delimited.split(row, separator)]
+    if '"' not in row:
+        return cells
     return [c[1:-1].replace('""', '"').strip() if c[:1] == '"' == c[-1] else c for c in cells]
 
 
@@ -116,7 +119,8 @@ def _decimal_mark(sheet: Sheet) -> str:
     import pyarrow.compute as pc
 
     edge = rf"[{sheet.separator}\r\n]"
-    for piece in sheet.pieces(2**16):
+    # Between commas, a decimal comma is rare enough that a late one may get a message.
+    for piece in islice(sheet.pieces(2**15), 32 if sheet.separator == "," else None):
         counts = {}
         for mark in ".,":
             quote = '"' if mark == sheet.separator else '"?'

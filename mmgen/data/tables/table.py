@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Int
 
 from mmgen.data.dataset import LIMIT, MAX_BYTES, ClassName, Source, Split
-from mmgen.data.labels import from_text, source_from_arrays
+from mmgen.data.labels import from_text
 from mmgen.data.tables import cells as _cells
 from mmgen.data.tables import columns, dialect, frames, parquet, values
 from mmgen.data.tables.cells import Array, Cells, Names
@@ -21,6 +21,7 @@ from mmgen.errors import UserError
 Table = str | PathLike[str] | frames.DataFrame
 
 _MAX_COLUMNS = 100_000
+_FEW_CLASSES = 100
 _NO_LABEL = ("", "?", "n/a", "#n/a", "nan", "<na>")  # NA may be North America, None a diagnosis.
 
 
@@ -111,7 +112,6 @@ def from_frame(
 
 def _whole(table: Table, wanted: Collection[str], header: bool, as_text: Collection[str]) -> Cells:
     """All rows. The columns `as_text` keep their text, even if it looks like numbers."""
-    cells = None
     if frames.is_frame(table):
         cells = frames.cells_of(table)
     elif (path := Path(table).expanduser()).stat().st_size > MAX_BYTES:
@@ -124,8 +124,7 @@ def _whole(table: Table, wanted: Collection[str], header: bool, as_text: Collect
             raise UserError(f"{path} has over {_MAX_COLUMNS:,} columns, which is the limit.")
         names = Names(str(path), sheet.names)
         numeric = sheet.numeric - {_position(names, sheet.names, name) for name in as_text}
-        if piece := next(sheet.pieces(-1), None):
-            cells = sheet.cells(piece, numeric)
+        cells = sheet.whole(numeric)
     if not cells:
         origin = "The DataFrame" if frames.is_frame(table) else table
         raise UserError(f"{origin} has no rows below its header. Add one for each example.")
@@ -195,7 +194,6 @@ def _source(
     schema: tuple[Column, ...], parts: Sequence[tuple[Cells, Array | None]], is_text: bool
 ) -> Source:
     """From the cells and labels for training, and then any for testing."""
-    origin = Path(parts[0][0].origin)
     labels = [_labels(cells, array, is_text) for cells, array in parts]
     classes = sorted({name for name in labels[0][0] if name is not None})
     numbered = {str(name): index for index, name in enumerate(classes)}
@@ -214,13 +212,15 @@ def _source(
         ]
         if (y < 0).all():
             raise UserError(f"The labels of {cells.origin} are all empty. Fill in the classes.")
-        has_values = ~is_gap.all(1)
-        if count := np.sum(has_values & (y < 0)):
+        is_kept = y >= 0 if parts[0][1] is not None else ~is_gap.all(1)
+        if count := np.sum(~is_gap[y < 0].all(1)):
             warnings.warn(f"Left out {count} rows of {cells.origin} with no label.", stacklevel=1)
-        is_kept = (y >= 0) & (has_values | (parts[0][1] is not None))
         splits.append(Split(x, y) if is_kept.all() else Split(x, y).take(is_kept))
-    # For its checks of the labels alone, since it narrows values to float32.
-    source_from_arrays(origin, np.zeros((len(splits[0].y), 1), np.uint8), splits[0].y)
+    if len(classes) > max(len(splits[0].y) / 2, _FEW_CLASSES):
+        raise UserError(
+            f"The {len(splits[0].y):,} rows of {parts[0][0].origin} have {len(classes):,} labels, "
+            "which are not classes. Name another column with --label_column, or group the values."
+        )
     names = tuple(column.name for column in schema)
     return Source(splits[0], (*splits, None)[1], tuple(classes), columns=names, schema=schema)
 

@@ -60,12 +60,11 @@ def encode(schema: Sequence[Column], cells: Cells, indices: Sequence[int]) -> En
     x, unknown, known = np.empty((len(schema), len(cells))), {}, {}
     for position, (column, index) in enumerate(zip(schema, indices, strict=True)):
         if column.is_number:
-            x[position], is_bad = _cells.numbers(cells.columns[index], cells.decimal)
-            if is_bad.any():
-                raise cells.refusal(index, is_bad)
+            x[position] = cells.numbers(index)
         else:
-            levels, codes, found = _matched(column, cells.columns[index])
-            x[position] = found[codes]
+            distinct, codes = cells.levels(index)
+            levels, found = _matched(column, distinct)
+            found.take(codes, out=x[position], mode="clip")  # The mode spares a buffer.
             is_known = ~np.isnan(found) | np.array([is_blank(level) for level in levels], bool)
             if not is_known.all():
                 unknown[column.name], known[position] = levels[is_known.argmin()], is_known[codes]
@@ -117,7 +116,7 @@ def texts(
         return [_written(value, decimal) for value in decode(column, values).to_pylist()]
     spellings = list(column.categories)
     if beside is not None:
-        levels, _, found = _matched(column, beside)
+        levels, found = _matched(column, _cells.levels(beside)[0])
         seen = {int(i): level for level, i in zip(levels, found, strict=True) if not np.isnan(i)}
         if column.kind == "boolean" and seen:
             spellings = list(booleans(next(iter(seen.values()))))
@@ -144,9 +143,8 @@ def _written(value: Any, decimal: str) -> str:
     return text.replace(".", decimal or ".") + "0" * is_unclear
 
 
-def _matched(column: Column, array: Array) -> tuple[list, np.ndarray, np.ndarray]:
-    """The array's distinct values, each cell's index among them, and theirs in `categories`."""
-    distinct, codes = _cells.levels(array)
+def _matched(column: Column, distinct: Array) -> tuple[list, Float[np.ndarray, " levels"]]:
+    """A column's distinct values, and the index of each in `categories`, or NaN."""
     levels = as_categories(distinct)
     exact = {category: index for index, category in enumerate(column.categories)}
     alike: dict[str | float, float] = {}
@@ -159,7 +157,7 @@ def _matched(column: Column, array: Array) -> tuple[list, np.ndarray, np.ndarray
         is_gap = level is None or (is_blank(level) and key(str(level)) != "none")
         return np.nan if is_gap else alike.get(_plain(level), np.nan)
 
-    return levels, codes, np.array([index_of(level) for level in levels], float)
+    return levels, np.array([index_of(level) for level in levels], float)
 
 
 def _plain(category: Category) -> str | float:
