@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mmgen.data.tables import delimited, dialect, parquet, values
-from mmgen.data.tables.cells import Array, Cells, Names, value_type
+from mmgen.data.tables.cells import Array, Cells, Names, is_categorical, value_type
 from mmgen.data.tables.columns import Column
 from mmgen.data.tables.delimited import as_text
 from mmgen.data.tables.values import Encoded, Values
@@ -238,7 +238,6 @@ def _filled_rows(
 
 def _filled_table(schema: Sequence[Column], draw: int, part: _Part, x: Values) -> Any:
     import pyarrow as pa
-    import pyarrow.compute as pc
 
     table = part.stored
     for position, index in enumerate(part.indices):
@@ -248,11 +247,29 @@ def _filled_table(schema: Sequence[Column], draw: int, part: _Part, x: Values) -
         if is_untyped and is_gap.all():  # An empty column, saved with no type or as floats.
             table = table.set_column(index, table.field(index).name, new)
         elif is_gap.any():
-            plain = old.dictionary_decode() if pa.types.is_dictionary(old.type) else old
-            new = pc.replace_with_mask(plain, pa.array(is_gap), new.cast(plain.type, safe=False))
-            new = new.dictionary_encode() if plain is not old else new
-            table = table.set_column(index, table.field(index), new.cast(old.type))
+            try:
+                new = _replaced(old, is_gap, new)
+            except pa.ArrowInvalid as error:
+                raise UserError(
+                    f"The column {table.field(index).name!r} of {part.cells.origin} is stored as "
+                    f"{old.type}, which cannot hold the model's values. Store it as text."
+                ) from error
+            table = table.set_column(index, table.field(index), new)
     return table.add_column(0, "draw", pa.array(np.full(len(table), draw))) if draw else table
+
+
+def _replaced(old: Array, is_gap: np.ndarray, new: Array) -> Array:
+    """`old` with `new` in its gaps. It keeps its type, and the order of any categories."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if not is_categorical(old):
+        return pc.replace_with_mask(old, pa.array(is_gap), new.cast(old.type, safe=False))
+    new = new.cast(old.dictionary.type)
+    categories = pa.concat_arrays([old.dictionary, new]).unique()
+    codes = pc.index_in(_replaced(old.dictionary_decode(), is_gap, new), categories)
+    codes = codes.cast(old.type.index_type)
+    return pa.DictionaryArray.from_arrays(codes, categories, ordered=old.type.ordered)
 
 
 def _write_parquet(target: Path, tables: Iterator[Any]) -> None:

@@ -20,8 +20,8 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "?"
 
 Array = Any  # An Arrow array, in one chunk or several.
 
-_NUMBER = r"[-+]?(?:[0-9]+[{0}]?[0-9]*|[{0}][0-9]+)(?:[eE][-+]?[0-9]+)?"
-_ANY_NUMBER = re.compile(_NUMBER.format(".,").replace("[0-9]+[", "[0-9]++["))
+_NUMBER = r"[-+]?(?:[0-9]+(?:[{0}][0-9]*)?|[{0}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+_ANY_NUMBER = re.compile(_NUMBER.format(".,"))
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -151,6 +151,11 @@ def _value_type(own: Any) -> str:
     return "date" if types.is_temporal(own) else "other"
 
 
+def is_categorical(column: Array) -> bool:
+    """Whether a column is stored as categories, as pandas' categorical ones are."""
+    return hasattr(column.type, "index_type")
+
+
 def levels(column: Array) -> tuple[Array, Int[np.ndarray, " rows"]]:
     """The values that a column holds, with text trimmed, and each cell's index among them.
 
@@ -160,7 +165,7 @@ def levels(column: Array) -> tuple[Array, Int[np.ndarray, " rows"]]:
     import pyarrow.compute as pc
 
     is_text = value_type(column) == "text"
-    if pa.types.is_dictionary(column.type) or pa.types.is_string_view(column.type):
+    if is_categorical(column) or pa.types.is_string_view(column.type):
         column = column.cast(pa.large_string() if is_text else column.type.value_type)
     encoded = pc.dictionary_encode(column, null_encoding="encode")
     encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
@@ -191,7 +196,8 @@ def _parsed(text: Array, decimal: str) -> Float[np.ndarray, " rows"]:
     import pyarrow.compute as pc
 
     text = pc.replace_substring(pc.utf8_trim_whitespace(text), "−", "-")
-    is_plain = pc.match_substring_regex(text, f"^{_NUMBER.format(decimal or '0')}$")
+    pattern = _NUMBER.format(decimal) if decimal else r"[-+]?[0-9]+(?:[eE][-+]?[0-9]+)?"
+    is_plain = pc.match_substring_regex(text, f"^{pattern}$")
     is_missing = pc.is_in(pc.ascii_lower(text), pa.array(sorted(MISSING), text.type))
     other = pc.if_else(is_missing, "nan", "inf").cast(text.type)
     text = pc.if_else(is_plain, pc.replace_substring(text, ",", "."), other)

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -96,7 +96,7 @@ def find(cells: Cells, index: int, forced: Literal["", "category", "number"] = "
         return "an ID"
     if stored == "other" or (stored == "date" and not forced):
         return "dates" if stored == "date" else "neither numbers nor text"
-    is_categorical = stored == "boolean" or hasattr(array.type, "ordered")
+    is_categorical = stored == "boolean" or _cells.is_categorical(array)
     if forced == "category" or (not forced and (is_categorical or stored == "text")):
         found = _of_levels(cells, index, bool(forced), is_categorical)
         if found is not None:
@@ -179,13 +179,11 @@ def _of_levels(
         words, is_number = levels.filter(is_word), ~np.isnan(values)
         in_words, in_numbers = counts[is_word].sum(), counts[is_number].sum()
         if not is_categorical:
-            is_decorated = pc.match_substring_regex(words, _DECORATED_NUMBER).true_count == len(
-                words
-            )
+            decorated = pc.match_substring_regex(words, _DECORATED_NUMBER).true_count
             is_codes = len(words) > 20 and in_words > in_numbers / 10  # Such as tickets.
-            # Such as doors: 2, 3, 4, 5more.
+            # Such as a car's doors: 2, 3, 4, 5more.
             is_scale = is_number.sum() <= 12 and (in_words >= MIN_COUNT or in_words > in_numbers)
-            if is_decorated or not (is_codes or is_scale):
+            if decorated >= 0.8 * len(words) or not (is_codes or is_scale):
                 return None
         if 2 * pc.match_substring_regex(words, _DATE).true_count > len(words):
             return "dates"
@@ -226,7 +224,7 @@ def as_categories(levels: Array) -> list:
     return [unicodedata.normalize("NFC", v) if isinstance(v, str) else v for v in own]
 
 
-def _gaps(levels: Collection) -> list[bool]:
+def _gaps(levels: Sequence[Category | None]) -> list[bool]:
     """Which are missing. `None` is a word, and among two-letter codes so is `NA`."""
     words = [level for level in levels if not is_blank(level)]
     is_coded = words and all(re.fullmatch("[A-Z]{2}", str(word)) for word in words)

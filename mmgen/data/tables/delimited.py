@@ -20,6 +20,7 @@ from mmgen.errors import UserError
 SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_LINE = 2**22
 
+_LINE_END = r"\r\n?|\n"
 _QUOTED = r'"[^"]*+(?:""[^"]*+)*+"'
 _NULLS = [s + f(text) for text in MISSING for f in (str, str.upper, str.title) for s in ("", " ")]
 
@@ -36,7 +37,7 @@ class Sheet(NamedTuple):
 
     Attributes:
         title: The text above the header, with any byte-order mark.
-        header: The header's text. A name that R left out is in `names`, and not here.
+        header: The header's text. It is one cell short of `names` if R wrote it.
         decimal: The decimal mark, or "" if the file does not tell.
         numeric: The columns whose first cells are numbers.
     """
@@ -54,13 +55,12 @@ class Sheet(NamedTuple):
         with opened(self.path) as file:
             line = 1 + _line_ends(file.read(len(self.title + self.header)))
             while text := file.read(characters):
-                parts, room = [text, file.readline(MAX_LINE)], MAX_LINE
-                quotes = sum(_count(part, '"') for part in parts)
+                parts, room = [file.readline(MAX_LINE)], MAX_LINE
+                quotes = _count(text, '"') + parts[0].count('"')
                 while quotes % 2 and room > 0 and (more := file.readline(MAX_LINE)):  # In a cell.
                     parts.append(more)
                     quotes, room = quotes + more.count('"'), room - len(more)
-                text += "".join(parts[1:])
-                yield Piece(line, checked(self.path, text, parts[-1]))
+                yield Piece(line, text := checked(self.path, text + "".join(parts), parts[-1]))
                 line += _line_ends(text)
 
     def cells(self, piece: Piece, numeric: Collection[int]) -> Cells:
@@ -69,9 +69,7 @@ class Sheet(NamedTuple):
         if not columns:
             text = self._tidied(piece)
             columns = self._parsed(text, numeric) or self._parsed(text, ())
-        return Cells(
-            str(self.path), self.names, columns, self.decimal, self._place(lambda: [piece])
-        )
+        return self._located(columns, lambda: [piece])
 
     def whole(self, numeric: Collection[int]) -> Cells:
         """As `cells`, for all of the file."""
@@ -81,11 +79,8 @@ class Sheet(NamedTuple):
         parts = [self.cells(piece, numeric).columns for piece in pieces()]
         if len({tuple(column.type for column in part) for part in parts}) > 1:
             return self.whole(())
-        chunks = (
-            [chunk for part in own for chunk in part.chunks] for own in zip(*parts, strict=True)
-        )
-        columns = parts[0] if len(parts) == 1 else [*map(pa.chunked_array, chunks)]
-        return Cells(str(self.path), self.names, columns, self.decimal, self._place(pieces))
+        chunks = ([c for part in own for c in part.chunks] for own in zip(*parts, strict=True))
+        return self._located([*map(pa.chunked_array, chunks)], pieces)
 
     def is_example(self, row: Piece) -> bool:
         """A blank line is none, unless the table has one column. A row of bare separators is."""
@@ -94,18 +89,18 @@ class Sheet(NamedTuple):
     def rewritten(self, row: str, changes: dict[int, str]) -> str:
         """The row with other cells in the columns of `changes`, and all else as it was."""
         cells = split(row, self.separator)
-        cells += [""] * (max(changes) + 1 - len(cells))
+        cells += [""] * (max(changes) + 1 - len(cells))  # Bare separators may be too few.
         for index, text in changes.items():
             is_plain = not any(mark in text for mark in (self.separator, '"', "\r", "\n"))
             cells[index] = text if is_plain else '"' + text.replace('"', '""') + '"'
         return self.separator.join(cells) + row[len(row.rstrip("\r\n")) :]
 
-    def _place(self, pieces: Callable[[], Iterable[Piece]]) -> Callable[[int], str]:
+    def _located(self, columns: list[Array], pieces: Callable[[], Iterable[Piece]]) -> Cells:
         def place(index: int) -> str:
             every = (row for piece in pieces() for row in rows(piece, self.separator))
             return f"Line {next(islice(filter(self.is_example, every), index, None)).line}"
 
-        return place
+        return Cells(str(self.path), self.names, columns, self.decimal, place)
 
     def _parsed(self, text: str, numeric: Collection[int]) -> list[Array]:
         """No columns, if Arrow refuses the text."""
@@ -114,7 +109,7 @@ class Sheet(NamedTuple):
 
         floats, texts = pa.float64(), pa.string()
         types = {f"{i}": floats if i in numeric else texts for i in range(len(self.names))}
-        mark = self.decimal or self.separator  # With none known, 1.250 and 1,250 both stay text.
+        mark = self.decimal or "\1"  # With none known, 1.250 and 1,250 both stay text.
         reading = csv.ReadOptions(column_names=list(types), use_threads=False, block_size=2**30)
         parsing = csv.ParseOptions(delimiter=self.separator, newlines_in_values=True)
         parsing.ignore_empty_lines = len(types) > 1
@@ -161,11 +156,11 @@ class Sheet(NamedTuple):
 
 def rows(piece: Piece, separator: str) -> Iterator[Piece]:
     """Each row of the piece with its line end, blank ones too."""
-    cell, end, line = _cell(separator), r"(?:\r\n?|\n|\Z)", piece.line
+    cell, end, line = _cell(separator), rf"(?:{_LINE_END}|\Z)", piece.line
     pattern = rf'(?!\Z)(?:[^"\r\n]*+{end}|{cell}(?:[{separator}]{cell})*+{end})'
     for match in re.finditer(pattern, piece.text):
         yield Piece(line, text := match[0])
-        line += _line_ends(text) if '"' in text else 1
+        line += len(re.findall(_LINE_END, text)) if '"' in text else 1
 
 
 def split(row: str, separator: str) -> list[str]:
@@ -217,7 +212,7 @@ def _padding(separator: str) -> str:
 
 def _hides_rows(row: str, separator: str, width: int) -> bool:
     """Whether two stray quotes made one row of several: most of its lines are rows themselves."""
-    lines = re.split(r"\r\n?|\n", row.rstrip("\r\n"))
+    lines = re.split(_LINE_END, row.rstrip("\r\n"))
     whole = sum(line.count(separator) == width - 1 for line in lines)
     # An address on two lines may well have a comma or two on each.
     return whole > len(lines) / 2 and (whole - 1) * (width - 1) > 2 * (separator in ", ")
@@ -229,6 +224,6 @@ def _line_ends(text: str) -> int:
 
 def _count(text: str, character: str) -> int:
     """In a long text, NumPy counts several times as fast as `str.count`."""
-    if character not in text or len(text) < 2**12:
-        return text.count(character) if character in text else 0
+    if character not in text:
+        return 0
     return int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord(character)))

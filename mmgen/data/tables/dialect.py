@@ -13,6 +13,7 @@ from mmgen.data.tables.delimited import MAX_LINE, Piece, Sheet
 from mmgen.errors import UserError
 
 _SEPARATORS = "\t;|, "  # Of two that fit alike, the first is less likely to be inside a cell.
+_EXPONENT = r"[eE][-+]?\d+"
 _HEAD_LINES, _HEAD_CHARACTERS = 200, 2**14
 
 
@@ -33,7 +34,8 @@ def find(path: Path, wanted: Collection[str], header: bool = True) -> Sheet:
             if count < 5 or len(head) < _HEAD_CHARACTERS or head.count('"') % 2:
                 head += delimited.checked(path, line := file.readline(MAX_LINE), line)
     title = "\ufeff" * head.startswith("\ufeff")
-    options = [_Head(head[len(title) :], mark, keys) for mark in _SEPARATORS if mark in head + ","]
+    words = {name for name in keys if not _is_numeric(name)}  # A number may be in any row.
+    options = [_Head(head[len(title) :], mark, words) for mark in _SEPARATORS if mark in head + ","]
     best = max(options, key=lambda option: option.fit)
     if not best.rows:
         raise UserError(f"{path} is empty. It needs a header, and a row for each example.")
@@ -46,16 +48,17 @@ def find(path: Path, wanted: Collection[str], header: bool = True) -> Sheet:
                 "Put a header above it, or pass --noheader."
             )
         title += "".join(row.text for row in best.all_rows if row.line < line)
-        if body and len(names) > 1 and {len(cells) for cells in body} == {len(names) + 1}:
-            has_row_names = len({cells[0] for cells in body}) == len(body)  # As R writes them.
-            is_shifted = has_row_names and any(cells[-1] for cells in body)
-            names = ["", *names] if is_shifted else names
+        # R writes a name for each row, and no name above those.
+        row_names = {cells[0] for cells in body if len(cells) == len(names) + 1}
+        is_wider = 2 * sum(bool(cells[-1]) for cells in body) > len(body) == len(row_names)
+        names = ["", *names] if is_wider and len(names) > 1 else names
     else:
         text, body = "", [cells for _, cells in best.rows]
         names = [str(index + 1) for index in range(len(body[0]))]
     columns = enumerate(zip(*(cells for cells in body if len(cells) >= len(names)), strict=False))
     numeric = frozenset(i for i, cells in columns if all(map(_is_numeric, {*cells})) and any(cells))
-    separator = best.separator if len(names) > 1 else "|"  # Whole lines, with any decimal commas.
+    # In a table of one column, a comma is a decimal one.
+    separator = best.separator if len(names) > 1 else ";" if "," in head else ","
     sheet = Sheet(path, separator, title, text, tuple(names), numeric=numeric)
     return sheet._replace(decimal=_decimal_mark(sheet))
 
@@ -77,16 +80,12 @@ class _Head:
             for index, ((_, cells), count) in enumerate(zip(self.rows, filled, strict=True))
         ]
         matches, _, index = max(likeness, default=(0, False, 0))
-        self.header, self.fit = (
-            -index,
-            (width > 1 and separator != " ", matches, width > 1, agreeing),
-        )
+        self.header = -index
+        self.fit = width > 1 and separator != " ", matches, width > 1, agreeing
 
 
 def _unquoted(row: str, separator: str) -> list[str]:
-    cells = [cell.strip() for cell in delimited.split(row, separator)]
-    if '"' not in row:
-        return cells
+    cells = (cell.strip() for cell in delimited.split(row, separator))
     return [c[1:-1].replace('""', '"').strip() if c[:1] == '"' == c[-1] else c for c in cells]
 
 
@@ -94,24 +93,20 @@ def _is_numeric(cell: str) -> bool:
     return is_number(cell) or cell.lower() in MISSING
 
 
-def _is_data(names: Sequence[str], body: Sequence[Sequence[str]], keys: set[str]) -> bool:
+def _is_data(names: list[str], body: Sequence[Sequence[str]], keys: set[str]) -> bool:
     """Whether half of a header's names are numbers, or come again in their own columns."""
     own = {key(name) for name in names}
-    if any(not _is_numeric(name) for name in keys & own) or (len(keys) > 1 and keys <= own):
+    others = [cells for cells in body if cells != names and len(cells) == len(names)]
+    words = {index: name for index, name in enumerate(names) if not _is_numeric(name)}
+    again = {key(name) for i, name in words.items() if any(cells[i] == name for cells in others)}
+    if (keys - again).intersection(map(key, words.values())) or (len(keys) > 1 and keys <= own):
         return False
     # Years, wavelengths, and the numbers that pandas gives an array's columns, are names.
     numbers = [float(name.replace(",", ".")) for name in names if is_number(name)]
     steps = {*np.diff(numbers).round(6)}
-    is_even = len(numbers) > 3 and len(steps) == 1 and min(steps) > 0
-    counts = is_even or (len(numbers) > 1 and numbers == [*range(len(numbers))])
-    others = [cells for cells in body if cells != names and len(cells) == len(names)]
-    is_value = [
-        (_is_numeric(name) and not (counts and is_number(name)))
-        or (not is_number(name) and any(cells[index] == name for cells in others))
-        for index, name in enumerate(names)
-        if name
-    ]
-    return 2 * sum(is_value) >= len(is_value)
+    is_even = len(steps) == 1 and min(steps) > 0 and (len(numbers) > 3 or numbers[:2] == [0, 1])
+    as_names = sum(key(name) not in again for name in words.values())
+    return (bool(again) or not is_even) and 2 * as_names <= len(names) - names.count("")
 
 
 def _decimal_mark(sheet: Sheet) -> str:
@@ -125,7 +120,8 @@ def _decimal_mark(sheet: Sheet) -> str:
         for mark in ".,":
             quote = '"' if mark == sheet.separator else '"?'
             number = rf"\d*[{mark}](?:\d\d?|\d{{4,}})|(?:0|\d{{4,}})?[{mark}]\d+"
-            cell = rf"{edge} *{quote}[-+−]?(?:{number})(?:[eE][-+]?\d+)?{quote} *{edge}"
+            number = rf"(?:{number})(?:{_EXPONENT})?|\d*[{mark}]\d+{_EXPONENT}"
+            cell = rf"{edge} *{quote}[-+−]?(?:{number}){quote} *{edge}"
             can_hold = mark in piece.text and (mark != sheet.separator or '"' in piece.text)
             counts[mark] = can_hold and pc.count_substring_regex(f"\n{piece.text}\n", cell).as_py()
         if any(counts.values()):

@@ -1,12 +1,14 @@
 """pandas DataFrames, as a model takes and returns them. pandas is imported only once one is met."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from mmgen.data.tables import values
-from mmgen.data.tables.cells import Array, Cells, value_type
+from mmgen.data.tables.cells import Array, Cells, is_categorical, numbers, value_type
 from mmgen.data.tables.columns import Column
 from mmgen.data.tables.values import Values
 
@@ -28,14 +30,16 @@ def column_of(series: Any) -> Array:
     """A Series, an array or a list as an Arrow array. Values of mixed types become text."""
     import pyarrow as pa
 
-    try:
-        return pa.array(series, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):  # Also sparse and big-endian columns.
-        own = [None if str(value) in ("None", "nan", "<NA>", "NaT") else value for value in series]
-    is_numeric = all(
-        isinstance(v, int | float | np.number | None) and abs(v or 0) < 2**53 for v in own
-    )
-    return pa.array([v if is_numeric or v is None else str(v) for v in own])
+    with suppress(pa.ArrowException, OverflowError, TypeError):  # Also if sparse or big-endian.
+        column = pa.array(series, from_pandas=True)
+        if not is_categorical(column) or value_type(column) != "other":  # Such as pandas.cut's.
+            return column
+    if hasattr(series, "cat"):  # Read one by one beside a gap, intervals change their spelling.
+        spelled = pa.array([str(category) for category in series.cat.categories])
+        return spelled.take(pa.array(codes := series.cat.codes.to_numpy(), mask=codes < 0))
+    own = [None if str(value) in ("None", "nan", "<NA>", "NaT") else value for value in series]
+    is_numeric = all(v is None or (isinstance(v, Real) and abs(float(v)) < 2**53) for v in own)
+    return pa.array([value if is_numeric or value is None else str(value) for value in own])
 
 
 def as_array(x: Any, schema: Sequence[Column]) -> np.ndarray:
@@ -67,7 +71,7 @@ def like(x: Any, filled: np.ndarray, schema: Sequence[Column]) -> Any:
 
     Returns:
         A copy of the frame with its other cells and its dtypes as they were, or `filled` if `x` is
-        no frame. A column of floats that is to hold text, as an empty one may, holds objects.
+        no frame. A column of numbers that has to take text, as an empty one may, holds objects.
     """
     if not is_frame(x):
         return filled
@@ -104,12 +108,15 @@ def _with_values(series: Any, rows: np.ndarray, new: Array) -> Any:
 
     own = new.to_pylist()
     if isinstance(series.dtype, pd.CategoricalDtype):
+        spelled = {str(category): category for category in series.cat.categories}
+        own = [spelled.get(value, value) for value in own]
         absent = dict.fromkeys(v for v in own if v is not None and v not in series.cat.categories)
         series = series.cat.add_categories(list(absent)) if absent else series
     elif isinstance(series.dtype, pd.SparseDtype):  # It cannot be written to.
         return _with_values(series.sparse.to_dense(), rows, new).astype(series.dtype)
     elif series.dtype.kind in "fiu" and value_type(new) in ("text", "boolean"):
-        series = series.astype(object) if series.isna().all() else series
+        is_text = value_type(new) == "text" and numbers(new, ".")[1].any()
+        series = series.astype(object) if is_text or series.isna().all() else series
     series = series.copy()
     series.iloc[rows] = pd.array(own, dtype=series.dtype)
     return series

@@ -132,6 +132,11 @@ def fills(column: Column, values: Float[np.ndarray, " rows"], beside: Array) -> 
     stored = _cells.value_type(beside)
     if stored == "text":
         return pa.array(texts(column, values, beside=beside), pa.large_string())
+    if column.is_number and stored == "boolean":
+        return pa.array(values > 0.5)
+    if column.is_number and stored == "integer" and not _cells.is_categorical(beside):
+        limits = np.iinfo(str(beside.type))
+        values = values.clip(limits.min, limits.max)
     return decode(column, values.round() if stored == "integer" else values)
 
 

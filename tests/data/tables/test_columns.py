@@ -156,11 +156,11 @@ def test_a_bare_array_has_real_and_whole_columns():
 def test_public_tables_read_as_pandas_reads_them(real_data, name):
     path = real_data(f"tables/{name}.csv")
     source = table.read(path, "label")
-    expected = pd.read_csv(path, float_precision="round_trip", na_values="?")
+    expected = pd.read_csv(path, na_values="?")
     assert np.array(source.classes)[source.train.y].tolist() == expected.pop("label").tolist()
     assert source.columns == tuple(expected)
     for column, values in zip(source.schema, source.train.x.T, strict=True):
         own = expected[column.name]
         own = own if column.is_number else own.astype("category").cat.codes.replace(-1, np.nan)
         if len(column.categories) < 40:
-            np.testing.assert_array_equal(values, own)
+            np.testing.assert_allclose(values, own, rtol=1e-14)

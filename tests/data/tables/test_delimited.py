@@ -106,6 +106,7 @@ def test_the_first_decimal_comma_may_come_late(read, rows):
 
 def test_three_decimals_are_clear_beside_other_decimals(read):
     assert read("a;b;label\n1.250;0.5;x\n").train.x.tolist() == [[1.25, 0.5]]
+    assert read("a\tlabel\n1.250e+00\tx\n").train.x.tolist() == [[1.25]]
     assert read("a;b;label\n1,250;0,5;x\n").train.x.tolist() == [[1.25, 0.5]]
 
 
@@ -125,6 +126,8 @@ def test_the_separator_is_found_with_no_label_to_look_for(read, text):
         ("5,11,0\n4,2,1\n", "11"),
         ("5,3,0\n4,11,1\n", "11"),
         ("5,nan,0\n4,2,1\n", ""),
+        ("0,1,cat\n4,2,dog\n3,1,cat\n", "last"),
+        (BARE, "cat"),
         (BARE, ""),
         (BARE, "label"),
         (BARE, "last"),

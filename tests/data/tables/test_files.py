@@ -107,7 +107,7 @@ def test_a_file_with_no_header_is_laid_out_like_the_training_file(saved):
     with pytest.raises(UserError, match="has 5 columns"):
         values(source.schema, saved("1,b,2.5,8,r\n"), **options)
     with pytest.raises(UserError, match="--noheader"):
-        values(source.schema, saved("2.5,8\n"))
+        values(source.schema, saved("2.5,8\n2,3\n"))
 
 
 def test_a_model_of_a_bare_array_takes_the_columns_in_order(saved):
@@ -161,3 +161,32 @@ def test_samples_are_text_of_each_kind(tmp_path):
     table_files.write(SCHEMA, [np.array([[20240517, 0.1 + 0.2, 0, 1]])], tmp_path / "new.csv")
     expected = "day,size,town,ok\n20240517,0.30000000000000004,'=Oslo,True\n"
     assert (tmp_path / "new.csv").read_text() == expected
+
+
+def test_parquet_keeps_the_order_of_categories(tmp_path):
+    towns = pd.Categorical(["=Oslo", None], ["Rome; IT", "=Oslo"], ordered=True)
+    pd.DataFrame({"town": towns}).to_parquet(tmp_path / "in.parquet")
+    table_files.impute(SCHEMA[2:3], np.nan_to_num, tmp_path / "in.parquet", tmp_path / "o.parquet")
+    assert pd.read_parquet(tmp_path / "o.parquet").town.dtype == towns.dtype
+
+
+def test_a_table_with_no_rows_is_copied(imputed, tmp_path):
+    assert imputed("day,size,town,ok\n\n") == ("day,size,town,ok\n\n", 0)
+    table_files.write(SCHEMA, [], tmp_path / "in.parquet")
+    assert table_files.impute(SCHEMA, fill, tmp_path / "in.parquet", tmp_path / "o.parquet") == 0
+    assert pq.read_table(tmp_path / "o.parquet").shape == (0, 4)
+
+
+@pytest.mark.slow
+def test_a_bad_cell_ends_the_process_with_its_message_alone(saved, start):
+    program = """
+import pathlib, sys
+from mmgen.data.tables import table
+try:
+    table.read(pathlib.Path(sys.argv[1]), "label")
+except ValueError as error:
+    sys.exit(str(error))
+"""
+    path = saved("a,label\n" + "".join(f"{i}.5,0\n" for i in range(50)) + "x,0\n")
+    for process in [start("-c", program, path) for _ in range(4)]:
+        assert process.communicate()[1].startswith("Line 52") and process.returncode == 1

@@ -119,3 +119,18 @@ def test_columns_with_no_names_are_taken_in_order(frame):
 def test_values_become_a_frame_of_each_kind():
     expected = {"count": [20240517], "size": [0.5], "town": ["Rome"], "grade": [3], "ok": [True]}
     pd.testing.assert_frame_equal(frames.from_values(VALUES[:1], SCHEMA), pd.DataFrame(expected))
+
+
+def test_intervals_are_categories():
+    frame = pd.DataFrame({"age": pd.cut([5, 30, np.nan, 40, 7], [0, 18, 99])})
+    schema = table.from_frame(frame).schema
+    assert schema == (Column("age", "category", ("(0, 18]", "(18, 99]")),)
+    expected = pd.DataFrame({"age": pd.cut([5, 30, 30, 40, 7], [0, 18, 99])})
+    pd.testing.assert_frame_equal(frames.like(frame, np.ones((5, 1)), schema), expected)
+
+
+def test_a_value_that_the_dtype_cannot_hold():
+    frame = pd.DataFrame({"n": pd.array([1, None], "Int8"), "doors": [2, np.nan]})
+    schema = [Column("n", "whole"), Column("doors", "category", ("2", "5more"))]
+    filled = frames.like(frame, np.array([[1, 0], [300, 1.0]]), schema)
+    assert filled.to_dict("list") == {"n": [1, 127], "doors": [2, "5more"]}
