@@ -100,7 +100,7 @@ def impute(
         raise UserError(f"A filled table keeps its format, so {target} {advice} in .parquet.")
     if draws < 0:
         raise UserError(f"The number of draws cannot be {draws}.")
-    counts, warned = [], set[str]()
+    counts, warned = list[int](), set[str]()
 
     def filled() -> Iterator[tuple[int, _Part, Values]]:
         for draw in range(1, draws + 1) or [0]:
@@ -220,7 +220,7 @@ def _filled_rows(
     schema: Sequence[Column], sheet: delimited.Sheet, draw: int, part: _Part, x: Values
 ) -> Iterator[str]:
     changes: dict[int, dict[int, str]] = {}
-    for position in np.flatnonzero(part.encoded.is_gap.any(0)):
+    for position in np.flatnonzero(part.encoded.is_gap.any(0)).tolist():
         index, rows = part.indices[position], np.flatnonzero(part.encoded.is_gap[:, position])
         beside = part.cells.columns[index]
         texts = _written(schema[position], x[rows, position], sheet.decimal, beside)

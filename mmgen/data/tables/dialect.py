@@ -32,7 +32,7 @@ def find(path: Path, wanted: Collection[str], header: bool = True) -> Sheet:
     with delimited.opened(path) as file:
         for count in range(_HEAD_LINES):
             if count < 5 or len(head) < _HEAD_CHARACTERS or head.count('"') % 2:
-                head += delimited.checked(path, line := file.readline(MAX_LINE), line)
+                head += delimited.checked(path, more := file.readline(MAX_LINE), more)
     title = "\ufeff" * head.startswith("\ufeff")
     words = {name for name in keys if not _is_numeric(name)}  # A number may be in any row.
     options = [_Head(head[len(title) :], mark, words) for mark in _SEPARATORS if mark in head + ","]

@@ -79,7 +79,7 @@ def like(x: Any, filled: np.ndarray, schema: Sequence[Column]) -> Any:
     schema = schema or [Column("", "real")] * len(cells.header)
     indices = values.positions(schema, cells.names)
     is_gap = values.encode(schema, cells, indices).is_gap
-    for position in np.flatnonzero(is_gap.any(0)):
+    for position in np.flatnonzero(is_gap.any(0)).tolist():
         index, rows = indices[position], np.flatnonzero(is_gap[:, position])
         new = values.fills(schema[position], filled[rows, position], cells.columns[index])
         copy.isetitem(index, _with_values(x.iloc[:, index], rows, new))

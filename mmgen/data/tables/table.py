@@ -197,7 +197,7 @@ def _source(
     labels = [_labels(cells, array, is_text) for cells, array in parts]
     classes = sorted({name for name in labels[0][0] if name is not None})
     numbered = {str(name): index for index, name in enumerate(classes)}
-    splits = []
+    splits: list[Split] = []
     for (cells, _), (names, codes) in zip(parts, labels, strict=True):
         x, is_gap, unknown = values.encode(schema, cells, values.positions(schema, cells.names))
         if splits:
@@ -212,17 +212,17 @@ def _source(
         ]
         if (y < 0).all():
             raise UserError(f"The labels of {cells.origin} are all empty. Fill in the classes.")
-        is_kept = y >= 0 if parts[0][1] is not None else ~is_gap.all(1)
+        is_kept = y >= 0 if parts[0][1] is not None else np.any(~is_gap, axis=1)
         if count := np.sum(~is_gap[y < 0].all(1)):
             warnings.warn(f"Left out {count} rows of {cells.origin} with no label.", stacklevel=1)
-        splits.append(Split(x, y) if is_kept.all() else Split(x, y).take(is_kept))
+        splits.append(Split(x, y) if is_kept.all() else Split(x, y).take(np.flatnonzero(is_kept)))
     if len(classes) > max(len(splits[0].y) / 2, _FEW_CLASSES):
         raise UserError(
             f"The {len(splits[0].y):,} rows of {parts[0][0].origin} have {len(classes):,} labels, "
             "which are not classes. Name another column with --label_column, or group the values."
         )
-    names = tuple(column.name for column in schema)
-    return Source(splits[0], (*splits, None)[1], tuple(classes), columns=names, schema=schema)
+    test, used = splits[1] if splits[1:] else None, tuple(column.name for column in schema)
+    return Source(splits[0], test, tuple(classes), columns=used, schema=schema)
 
 
 def _labels(
