@@ -207,9 +207,8 @@ def _source(
                 f"{cells.origin} has labels that no training example has: {new[:10]}. "
                 "Spell them as the training table does, or remove those rows."
             )
-        y = np.array([-1 if name is None else numbered[str(name)] for name in names], np.int32)[
-            codes
-        ]
+        indices = [-1 if name is None else numbered[str(name)] for name in names]
+        y = np.array(indices, np.int32)[codes]
         if (y < 0).all():
             raise UserError(f"The labels of {cells.origin} are all empty. Fill in the classes.")
         is_kept = y >= 0 if parts[0][1] is not None else np.any(~is_gap, axis=1)
