@@ -62,14 +62,14 @@ def ours(x: pd.DataFrame, y: pd.Series, **settings: Any) -> Tool:
     return Tool(model.predict, model.impute, model.sample)
 
 
-def splits(path: Path, count: int) -> Iterator[Split]:
+def splits(path: Path, count: int, first_seed: int = 0) -> Iterator[Split]:
     x = pd.read_csv(path, na_values=["?"])
     x = x[x.groupby("label")["label"].transform("size") > 1].reset_index(drop=True)
     y = x.pop("label")
     x = x.dropna(axis=1, how="all")
     x = x.astype({n: float if x[n].dtype.kind in "iuf" else "category" for n in x})
     for seed in range(1 if len(x) > LARGE_ROWS else count):
-        parts = train_test_split(x, y, test_size=0.3, stratify=y, random_state=seed)
+        parts = train_test_split(x, y, test_size=0.3, stratify=y, random_state=first_seed + seed)
         yield Split(*(part.reset_index(drop=True) for part in parts))
 
 
@@ -91,7 +91,7 @@ def measured(make: Callable[[pd.DataFrame, pd.Series], Tool], split: Split) -> d
         filled = tool.impute(holed)
         figures["seconds to impute"] = time.perf_counter() - started
         figures |= imputation_errors(split, holed, filled)
-    real = split.x_test.assign(label=split.y_test).dropna()[:MOST_JUDGED_ROWS]
+    real = split.x_test.join(split.y_test).dropna()[:MOST_JUDGED_ROWS]
     if tool.sample and len(real) >= FEWEST_COMPLETE_ROWS:
         figures["samples' AUC"] = detectability(real, tool.sample(len(real)))
     return figures

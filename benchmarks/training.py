@@ -51,7 +51,7 @@ def rows(cases: list[Case]) -> Iterator[Row]:
             ours = run_command(module.__name__, dataset=path, epochs=epochs, **changes)
             settings = replace(module.EXPERIMENT.fast, **changes)
             settings = replace(settings, feature_dropout=settings.classifier_dropout)  # As costly.
-            net = settings.vae(load_dataset(Selection(str(path))))
+            net = settings.plan(load_dataset(Selection(str(path)))).description.model
         options = settings.normalize_contrast, settings.binarize, settings.batch_size
         peers = {"PyTorch": in_torch("training_rate", net, *options, settings.precision)}
         if name == "CMMVA, batch 500":

@@ -12,7 +12,8 @@ from typing import Any, get_origin
 import numpy as np
 
 from mmgen.data import given
-from mmgen.data.splits import select
+from mmgen.data.dataset import Dataset
+from mmgen.data.splits import Selection, select
 from mmgen.errors import UserError
 from mmgen.inference.trained import TrainedModel
 from mmgen.keywords import as_keywords, in_keywords
@@ -35,6 +36,7 @@ def fit(
     *,
     validation: Any = None,
     test: Any = None,
+    sample_weight: Any = None,
     callback: Callback | None = None,
     progress: bool = True,
     **settings: Any,
@@ -45,9 +47,11 @@ def fit(
         model: "cmmva", "mmva" or "dpbn", as in `mmgen train --model`, or an `Experiment`.
         x: An array with an example in each row, a DataFrame, or whatever `--dataset` takes. An
             array or a DataFrame is trained on whole, unless `test_share` holds some of it out.
-        y: The labels, or the name of their column. Without it, there are no classes.
+        y: The labels, or the name of their column. Without it there are no classes, unless a table
+            has a column called `label`.
         validation: `(x, y)` to measure during training, and to calibrate probabilities on.
         test: `(x, y)` to measure at the end.
+        sample_weight: How much each example counts in training.
         callback: Gets each record of `history` as it is logged, which is after every epoch, and
             stops training by returning True.
         progress: Whether to show a progress bar.
@@ -69,7 +73,7 @@ def fit(
     """
     grid = {name: [value] for name, value in settings.items()}
     with in_keywords():
-        runs = _train(model, x, y, validation, test, callback, progress, grid)
+        runs = _train(model, (x, y, validation, test), sample_weight, callback, progress, grid)
         # A baseline may try several weight decays, among which validation chooses.
         return min(runs, key=lambda run: run.result.get(run.settings.criterion, np.inf)).model
 
@@ -82,6 +86,7 @@ def fit_grid(
     *,
     validation: Any = None,
     test: Any = None,
+    sample_weight: Any = None,
     callback: Callback | None = None,
     progress: bool = True,
     **settings: Any,
@@ -104,7 +109,7 @@ def fit_grid(
         }
         if empty := [name for name, values in grid.items() if not values]:
             raise UserError(f"--{empty[0]} is an empty list. Give it at least one value.")
-        runs = _train(model, x, y, validation, test, callback, progress, grid)
+        runs = _train(model, (x, y, validation, test), sample_weight, callback, progress, grid)
         done = [run for run in runs if run.result["status"] == "done"] or runs
         for run in (run for run in runs if run not in done):
             swept = _swept(grid, run.settings)
@@ -114,15 +119,13 @@ def fit_grid(
 
 def _train(
     model: str | Experiment,
-    x: Any,
-    y: Any,
-    validation: Any,
-    test: Any,
+    data: tuple[Any, Any, Any, Any],
+    sample_weight: Any,
     callback: Callback | None,
     progress: bool,
     grid: dict[str, list[Any]],
 ) -> list[Run]:
-    experiment, load = _experiment(model), None
+    experiment, load, (x, y, validation, test) = _experiment(model), None, data
     chosen = {name: grid.pop(name)[0] for name in declarations(RunOptions) if name in grid}
     options = validated(replace(RunOptions(), **{n: v for n, v in chosen.items() if v is not None}))
     known = [*declarations(experiment.fast), *declarations(RunOptions)]
@@ -131,17 +134,19 @@ def _train(
         raise UserError(f"{experiment.name} has no setting called {name}.{hint}")
 
     if x is None or isinstance(x, str | os.PathLike):
-        if validation is not None or test is not None or not isinstance(y, str | None):
+        if any(a is not None for a in (validation, test, sample_weight)) or not isinstance(
+            y, str | None
+        ):
             raise UserError(
-                "With a file or a data set's name, y can only name the column of labels. Hold "
-                "examples out with --validation_share and --test_share."
+                "With a file or a data set's name, y can only name the column of labels, and there "
+                "is no sample_weight. Hold examples out with --validation_share and --test_share."
             )
         if x is None and "dataset" not in grid and isinstance(model, str):
             raise UserError("Pass the data: an array, a DataFrame, a path or a data set's name.")
         grid |= {n: [v] for n, v in {"dataset": x, "label_column": y}.items() if v is not None}
     else:
         grid = {"test_share": [0.0], **grid, "dataset": [given.NAME]}
-        load = partial(_selected, x, y, validation, test)
+        load = partial(_selected, data, sample_weight)
 
     with closing(ProgressDisplay()) as display:
 
@@ -158,8 +163,11 @@ def _train(
     return [run for run in runs if run.share == options.share]
 
 
-def _selected(x: Any, y: Any, validation: Any, test: Any, selection: Any) -> Any:
-    return select(given.source(x, y, validation, test, selection), selection)
+def _selected(data: tuple[Any, Any, Any, Any], sample_weight: Any, selection: Selection) -> Dataset:
+    source = given.source(*data, selection)
+    return select(
+        source if sample_weight is None else given.weighted(source, sample_weight), selection
+    )
 
 
 def _experiment(model: str | Experiment) -> Experiment:

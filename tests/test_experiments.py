@@ -30,7 +30,9 @@ def test_init_from_takes_the_networks_over_as_they_are(train, va, tmp_path):
     )
     model = mmgen.load(tmp_path)
     np.testing.assert_array_equal(model.sample(2), mmgen.load(va).sample(2))
-    assert not model.params["classifier"]["kernel"].any()
+    np.testing.assert_array_equal(
+        model.scores(model.sample(2)), mmgen.load(va).scores(model.sample(2))
+    )
     with pytest.raises(SystemExit, match=r"does not fit.*decoder/0/kernel is \(50, 500\)"):
         train(mnist_mmva, tmp_path, *DIGITS, f"--init_from={va}", "--latents=3")
 

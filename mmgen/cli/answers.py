@@ -19,9 +19,10 @@ from mmgen.store.folder import RunFolder
 
 @dataclass(frozen=True, kw_only=True)
 class Predict:
-    """mmgen predict RUN_DIR INPUT: classifies a .csv, .npy, .npz, image or folder of images."""
+    """mmgen predict RUN_DIR INPUT: classifies a table, .npy, .npz, image or folder of images."""
 
     output: str = setting("", "A .csv with scores, or a .npy or .npz of labels. Unset, it prints.")
+    header: bool = setting(True, "Whether a table has one.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,15 +30,18 @@ class Score:
     """mmgen score RUN_DIR INPUT: gives each example's log-likelihood. Anomalies have the lowest."""
 
     output: str = setting("", "A .csv, .npy or .npz. Unset, it prints.")
+    header: bool = setting(True, "Whether a table has one.")
     num_samples: int = setting(100, "Draws of z for each estimate.", bounds=(1, 10**5))
     seed: int = setting(0, "Seeds the draws.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Impute:
-    """mmgen impute RUN_DIR INPUT: fills a .csv's empty cells, NaNs, or transparent pixels."""
+    """mmgen impute RUN_DIR INPUT: fills a table's empty cells, NaNs, or transparent pixels."""
 
     output: str = setting("", "A file of the same kind as INPUT.")
+    draws: int = setting(0, "For a table: so many copies, with random values in the gaps.")
+    header: bool = setting(True, "Whether a table has one.")
     seed: int = setting(0, "Seeds the draws.")
 
 
@@ -45,7 +49,7 @@ class Impute:
 class Sample:
     """mmgen sample RUN_DIR: makes new examples."""
 
-    output: str = setting("", "A .csv, .npy or .npz, or a .png of images side by side.")
+    output: str = setting("", "A .csv, .parquet, .npy or .npz, or a .png of images side by side.")
     n: int = setting(64, "How many.", bounds=(1, 10**9))
     label: str | None = setting(None, "Their class; unset, any.")
     seed: int = setting(0, "Seeds the draws.")
@@ -64,7 +68,7 @@ def predict(argv: Sequence[str]) -> None:
     with command():
         options, run, source = _parsed(Predict(), argv, "RUN_DIR", "INPUT")
         target = _target(options.output, run, source) if options.output else None
-        count = commands.predict(load(run), source, target)
+        count = commands.predict(load(run), source, target, options.header)
         if target:
             say(f"Wrote {count:,} predictions to {target}")
 
@@ -74,7 +78,9 @@ def score(argv: Sequence[str]) -> None:
     with command():
         options, run, source = _parsed(Score(), argv, "RUN_DIR", "INPUT")
         target = _target(options.output, run, source) if options.output else None
-        count = commands.score(load(run), source, target, options.num_samples, options.seed)
+        count = commands.score(
+            load(run), source, target, options.num_samples, options.seed, options.header
+        )
         if target:
             say(f"Wrote {count:,} log-likelihoods to {target}")
 
@@ -84,7 +90,9 @@ def impute(argv: Sequence[str]) -> None:
     with command():
         options, run, source = _parsed(Impute(), argv, "RUN_DIR", "INPUT")
         target = _target(options.output, run, source)
-        count = commands.impute(load(run), source, target, options.seed)
+        count = commands.impute(
+            load(run), source, target, options.seed, options.draws, options.header
+        )
         say(f"Filled {count:,} values in {target}")
 
 
@@ -120,8 +128,9 @@ def _target(output: str, run: Path, *sources: Path) -> Path:
     target = Path(output).expanduser()
     if target.exists():
         folder = RunFolder.find(run)
-        data = Path(folder.read_config().get("selection", {}).get("dataset", ""))
-        used = [*sources, data, *folder.path.rglob("*"), *run.glob("results.*")]
+        selection = folder.read_config().get("selection", {})
+        data, test = (Path(selection.get(name, "")) for name in ("dataset", "test_dataset"))
+        used = [*sources, data, test, *folder.path.rglob("*"), *run.glob("results.*")]
         if data.is_absolute() and data.is_dir() and target.suffix.lower() in images.SUFFIXES:
             used += images.files_below(data)
         if any(path.exists() and target.samefile(path) for path in used):

@@ -26,6 +26,6 @@ def train(argv: Sequence[str]) -> None:
             raise UserError(f"--model must be one of {', '.join(MODELS)}, not {chosen.model!r}.")
         grid, options, cluster = training.parse(MODELS[chosen.model], _ABOUT, rest)
         if "dataset" not in grid:
-            raise UserError("Name your data, as --dataset=PATH: a .csv, an .npz or a folder.")
+            raise UserError("Name your data, as --dataset=PATH: a table, an .npz or a folder.")
         training.train(MODELS[chosen.model], grid, options, cluster)
         say(f"For a page to look at: mmgen report {options.workdir}")

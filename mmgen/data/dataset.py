@@ -45,6 +45,7 @@ class Source(NamedTuple):
         schema: A table's kind for each value.
         left_out: The name of each column of a table that is not used, and the reason.
         label_name: The name of a table's column of classes, or "" if it has none.
+        weights: How much each training example counts, if not all alike.
     """
 
     train: Split
@@ -56,11 +57,15 @@ class Source(NamedTuple):
     schema: tuple[Column, ...] = ()
     left_out: tuple[tuple[str, str], ...] = ()
     label_name: str = ""
+    weights: Float[np.ndarray, " examples"] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """The splits of a run. Grey images have a channel axis, even if `example_shape` has none."""
+    """The splits of a run. Grey images have a channel axis, even if `example_shape` has none.
+
+    The attributes after `example_shape` are those of `Source`.
+    """
 
     train: Split
     validation: Split
@@ -71,6 +76,7 @@ class Dataset:
     schema: tuple[Column, ...] = ()
     left_out: tuple[tuple[str, str], ...] = ()
     label_name: str = ""
+    weights: Float[np.ndarray, " examples"] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -86,7 +92,8 @@ class Dataset:
         names = np.array((*self.classes, *self.columns))
         # Values are only indices of categories, so what they stand for counts too.
         kinds = [np.array(repr(self.schema))] if self.schema else []
-        return fingerprint([*self.train, *self.validation, *self.test, names, *kinds])
+        weights = [] if self.weights is None else [self.weights]
+        return fingerprint([*self.train, *self.validation, *self.test, names, *kinds, *weights])
 
     @cached_property
     def has_missing(self) -> bool:

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from mmgen.data.dataset import Source
+from mmgen.data.dataset import Source, Split
 from mmgen.data.labels import source_from_arrays
 from mmgen.data.splits import Selection
+from mmgen.data.tables import frames, table
 from mmgen.errors import UserError
 
 NAME = "<memory>"
@@ -21,8 +22,10 @@ def source(x: Any, y: Any, validation: Any, test: Any, selection: Selection) -> 
         y: Labels, the name of a DataFrame's column of them, or None for a single class.
         validation: `(x, y)`, or only `x` if `y` is a name or None. None if there is none.
         test: Likewise.
-        selection: Says which columns to leave out.
+        selection: Says which of a DataFrame's columns to use, and as what.
     """
+    if y is None and frames.is_frame(x) and selection.label_column in x.columns:
+        y = selection.label_column
     parts = {"training": (x, y)}
     for name, part in {"validation": validation, "test": test}.items():
         is_pair = isinstance(part, tuple | list) and len(part) == 2
@@ -30,6 +33,8 @@ def source(x: Any, y: Any, validation: Any, test: Any, selection: Selection) -> 
             raise UserError(f"{name} must be a pair (x, y).")
         if part is not None:
             parts[name] = tuple(part) if is_pair else (part, y)
+    if frames.is_frame(x):
+        return _from_frames(parts, selection)
     arrays = {name: _arrays(name, *part) for name, part in parts.items()}
     training, *held_out = (arrays[name] for name in ("training", "validation") if name in arrays)
     for name, own in arrays.items():
@@ -45,6 +50,43 @@ def source(x: Any, y: Any, validation: Any, test: Any, selection: Selection) -> 
     )
     whole = source_from_arrays(Path("the data"), *joined, *arrays.get("test", ()))
     return whole._replace(validation_size=sum(len(own[0]) for own in held_out))
+
+
+def weighted(source: Source, sample_weight: Any) -> Source:
+    """With a weight for each training example. Their mean becomes one."""
+    weights, count = np.asarray(sample_weight, float), len(source.train.y) - source.validation_size
+    if weights.shape != (count,) or not np.all((weights >= 0) & (weights < np.inf)):
+        raise UserError(
+            f"sample_weight must have a finite number that is not negative for each of the {count} "
+            f"labelled training examples. Its shape is {weights.shape}."
+        )
+    if not weights.any():
+        raise UserError("Every sample weight is zero. Give some example a weight.")
+    padded = np.pad(weights / weights.mean(), (0, source.validation_size))
+    return source._replace(weights=padded.astype(np.float32))
+
+
+def _from_frames(parts: dict[str, tuple[Any, Any]], selection: Selection) -> Source:
+    (x, y), columns = parts["training"], (selection.categories, selection.numbers)
+
+    def read(other: str) -> Source:
+        """The training frame, with another as its test split."""
+        pair = parts.get(other)
+        if pair and not frames.is_frame(pair[0]):
+            raise UserError(f"The {other} examples must be a DataFrame, as the training ones are.")
+        if not isinstance(y, str):
+            return table.from_frame(x, y, selection.ignore_columns, *columns, pair)
+        frame = pair and (
+            pair[0] if isinstance(pair[1], str) else pair[0].assign(**{y: np.asarray(pair[1])})
+        )
+        return table.read(x, y, selection.ignore_columns, True, *columns, frame)
+
+    source = read("test")
+    if "validation" not in parts:
+        return source
+    held_out: Any = read("validation").test
+    train = Split(*map(np.concatenate, zip(source.train, held_out, strict=True)))
+    return source._replace(train=train, validation_size=len(held_out.y))
 
 
 def _arrays(name: str, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:

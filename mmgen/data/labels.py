@@ -107,8 +107,16 @@ def _inputs(name: str, x: np.ndarray) -> np.ndarray:
         )
     check_finite(x, name)
     check_markers(x, name)
-    # JAX would narrow 64-bit values anyway, and integers by wrapping round.
-    return x.astype(np.float32) if x.dtype.itemsize > 4 else native(x)
+    if x.dtype.itemsize <= 4:
+        return native(x)
+    # JAX would narrow 64-bit values anyway, and integers by wrapping round. A column that float32
+    # would blur, such as one of Unix times, keeps its digits until it has been centred.
+    narrow, some = x.astype(np.float32), slice(None, None, max(len(x) // 1000, 1))
+    spans = np.fmax.reduce(x[some]).astype(float) - np.fmin.reduce(x[some])
+    is_blurred = x.ndim == 2 and np.any(
+        abs(narrow[some] - x[some]) > np.maximum(1e-5 * spans, 1e-6)
+    )
+    return x.astype(float) if is_blurred else narrow
 
 
 def _labels(origin: Path, y: np.ndarray, examples: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass, field
-from typing import ClassVar, NoReturn, Protocol
+from typing import Any, ClassVar, NoReturn, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -49,7 +49,7 @@ class Preprocessing(Protocol):
     def __call__(self, x: Stored) -> Inputs:
         """Returns the model's inputs for examples in the data's units."""
 
-    def invert(self, x: Inputs) -> Inputs:
+    def invert(self, x: Any, /) -> Inputs:
         """Returns examples for the user, from a model's outputs."""
 
     def check_units(self, x: np.ndarray, *, inverted: bool = False) -> None:

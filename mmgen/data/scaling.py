@@ -1,16 +1,20 @@
 """What the data's values are, pixels or measurements, and the scaling that follows from that."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from mmgen.data.dataset import Dataset
 from mmgen.data.preprocessing import FEWEST_FLAT_PIXELS, OVERSHOOT, Standardized, fits_pixels
+from mmgen.data.tables.columns import Column
+from mmgen.data.tables.encoding import Binned, Expanded
 from mmgen.data.values import CellError, check_finite, check_markers, extent
 from mmgen.errors import UserError
 
 _WHITES = (1, 255, 65535)
 _FEWEST_ALIKE = 32
+_WIDE_TABLE = 256
 _MEASURED_EXAMPLES = 200_000
 _COMPARED_VALUES = 2**20
 # By how many of its own standard deviations a row or column must differ from the next to be in
@@ -39,6 +43,8 @@ def white_level(data: Dataset) -> int | None:
     Raises:
         UserError: If the training data is pixels, and another split is on another scale.
     """
+    if not all(column.is_number for column in data.schema):
+        return None
     splits = [split.x for split in (data.train, data.validation, data.test) if split.x.size]
     lows, highs = zip(*map(extent, splits), strict=True)
     white, is_flat = white_of(highs[0]), len(data.shape) < 3
@@ -59,7 +65,7 @@ def white_level(data: Dataset) -> int | None:
     )
 
 
-def standardized(data: Dataset, data_range: str = "real") -> Standardized:
+def standardized(data: Dataset, data_range: str = "real") -> Standardized | Expanded:
     """Centres each column of a table, or each channel of an image, and scales it to unit variance.
 
     Many columns in one unit share a scale, or one that is nearly always zero would be blown up.
@@ -76,6 +82,34 @@ def standardized(data: Dataset, data_range: str = "real") -> Standardized:
     Raises:
         UserError: If a value is absurdly far from the others, or a split is in another unit.
     """
+    if data.schema or (data.train.x.dtype == np.float64 and len(data.shape) == 1):
+        return _expanded(data, data_range)
+    return _standardized(data, data_range)
+
+
+def binned(data: Dataset) -> Binned:
+    """Cuts each column of numbers into bins: at most 32, and fewer in a very wide table."""
+    schema = data.schema or [Column("", "real")] * data.shape[0]
+    return Binned.fit(data.train.x, schema, 32 if len(schema) <= _WIDE_TABLE else 8)
+
+
+def _expanded(data: Dataset, data_range: str) -> Expanded:
+    """A table's categories become indicators, which keep a scale of one half."""
+    schema, x = data.schema or [Column("", "real")] * data.shape[0], data.train.x
+    check_markers(x, "the training examples")
+    levels = tuple(len(column.categories) for column in schema)
+    medians = np.ma.median(np.ma.masked_invalid(_some(x, 1000)), axis=0).filled(0)
+    centres = tuple(np.where(levels, 0, medians).tolist())
+    unscaled = Standardized((0.0,), (np.inf,), (0.0,), (0.0,))
+    table = Expanded(levels, centres, tuple(c.kind == "whole" for c in schema), unscaled)
+    train, none = data.train._replace(x=table.encode(_some(x, _MEASURED_EXAMPLES))), slice(0)
+    scaling = _standardized(Dataset(train, train.take(none), train.take(none), (), ()), data_range)
+    is_indicator = np.repeat(np.array(levels) > 0, np.maximum(levels, 1))
+    scale = tuple(np.where(is_indicator, 0.5, scaling.scale).tolist())
+    return replace(table, scaling=replace(scaling, scale=scale))
+
+
+def _standardized(data: Dataset, data_range: str) -> Standardized:
     train = data.train.x
     check_finite(train, "the training examples")
     check_markers(train, "the training examples")

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from mmgen.data import builtin
-from mmgen.data.dataset import Dataset, Source
+from mmgen.data.dataset import Dataset, Source, Split
 from mmgen.data.readers import idx, images, npz, svhn, tfds
 from mmgen.data.splits import Selection, select
-from mmgen.data.tables import delimited, table
+from mmgen.data.tables import table
 from mmgen.errors import UserError
 
 DATA_DIR_HELP = "Holds built-in data sets; else $MMGEN_DATA_DIR, else your cache."
@@ -24,6 +26,8 @@ def load_again(selection: Selection, fingerprint: str, dataset: str, data_dir: s
     if is_path(selection.dataset) and not Path(selection.dataset).expanduser().exists():
         raise UserError(f"{selection.dataset} does not exist. {advice}")
     data = load_dataset(selection, data_dir)
+    if data.fingerprint != fingerprint and data.schema:
+        data = _as_numbers(data)
     if data.fingerprint != fingerprint:
         raise UserError(f"{selection.dataset} is not the data that it was. {advice}")
     return data
@@ -35,14 +39,25 @@ def is_path(dataset: str) -> bool:
 
 def _read(selection: Selection, data_dir: Path) -> Source:
     dataset, path = selection.dataset, Path(selection.dataset).expanduser()
+    if selection.test_dataset and not (is_path(dataset) and _is_table(path)):
+        raise UserError("--test_dataset goes with a table. Other data keeps its test split inside.")
     if dataset in builtin.NAMES:
         return builtin.read(dataset, data_dir, selection.extra)
     if dataset.startswith(tfds.PREFIX):
         return tfds.read(dataset.removeprefix(tfds.PREFIX), data_dir, selection.image_size)
     if path.is_file() and path.suffix.lower() == ".npz":
         return npz.read(path)
-    if path.is_file() and path.suffix.lower() in delimited.SUFFIXES:
-        return table.read(path, selection.label_column, selection.ignore_columns)
+    if _is_table(path):
+        test = Path(selection.test_dataset).expanduser() if selection.test_dataset else None
+        if test and not test.is_file():
+            raise UserError(f"--test_dataset={test} is not a file. Check the path.")
+        options = (
+            selection.ignore_columns,
+            selection.header,
+            selection.categories,
+            selection.numbers,
+        )
+        return table.read(path, selection.label_column, *options, test)
     if any(svhn.find(path, name) for name in (svhn.TRAIN, svhn.TEST)):
         return svhn.read_folder(path, selection.extra)
     if any(idx.find(path, name) for name in idx.NAMES):
@@ -51,6 +66,22 @@ def _read(selection: Selection, data_dir: Path) -> Source:
         return images.read_folder(path, selection.image_size)
     problem = "is in no form that mmgen reads" if path.exists() else "does not exist"
     raise UserError(
-        f"--dataset={dataset} {problem}. Name one of {', '.join(builtin.NAMES)}, tfds:NAME, a .csv "
-        "or .npz file, or a folder of images, IDX files or SVHN's .mat files."
+        f"--dataset={dataset} {problem}. Name one of {', '.join(builtin.NAMES)}, tfds:NAME, a table, "
+        "an .npz file, or a folder of images, IDX or SVHN files."
+    )
+
+
+def _is_table(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() not in (".npz", ".npy", ".mat", *images.SUFFIXES)
+
+
+def _as_numbers(data: Dataset) -> Dataset:
+    """A table as format 2 read it: its columns of numbers alone, in float32."""
+    kept = [index for index, column in enumerate(data.schema) if column.is_number]
+    splits = (
+        Split(x[:, kept].astype(np.float32), y) for x, y in (data.train, data.validation, data.test)
+    )
+    train, validation, test = splits
+    return Dataset(
+        train, validation, test, data.classes, (len(kept),), tuple(data.columns[i] for i in kept)
     )

@@ -24,6 +24,10 @@ class Selection(NamedTuple):
     ignore_columns: tuple[str, ...] = ()
     image_size: int = 0
     test_share: float = 0.2
+    test_dataset: str = ""
+    header: bool = True
+    categories: tuple[str, ...] = ()
+    numbers: tuple[str, ...] = ()
 
 
 def select(source: Source, selection: Selection) -> Dataset:
@@ -86,6 +90,7 @@ def select(source: Source, selection: Selection) -> Dataset:
         schema=source.schema,
         left_out=source.left_out,
         label_name=source.label_name,
+        weights=None if source.weights is None else source.weights[rows],
     )
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from PIL import Image
 
 from mmgen.data.readers import images
-from mmgen.data.tables import delimited
+from mmgen.data.tables import delimited, parquet
+from mmgen.data.tables.columns import Column
 from mmgen.data.tables.delimited import as_text
 from mmgen.data.values import counting_from
 from mmgen.errors import UserError
@@ -23,7 +24,7 @@ from mmgen.store.files import replacing
 _MAX_PICTURED = 4096
 
 
-def predict(model: TrainedModel, source: Path, target: Path | None) -> int:
+def predict(model: TrainedModel, source: Path, target: Path | None, header: bool = True) -> int:
     """Classifies every example in a file or folder.
 
     Args:
@@ -31,6 +32,7 @@ def predict(model: TrainedModel, source: Path, target: Path | None) -> int:
         source: A table, an array file, an image or a folder of images.
         target: An array file for the labels; or a table, which gets the source's other columns,
             the prediction, the scores and the probabilities. None prints that table.
+        header: Whether a table has one.
 
     Returns:
         The number of examples.
@@ -38,7 +40,7 @@ def predict(model: TrainedModel, source: Path, target: Path | None) -> int:
     labels = np.array([as_text(name) for name in model.classes], object)
 
     def columns(x: np.ndarray) -> dict[str, list]:
-        scores = model.scores(x)
+        scores = model.on_values.scores(x)
         numbers = {"score": scores}
         if model.can("probabilities"):
             numbers["probability"] = model.probabilities_of(scores)
@@ -48,10 +50,17 @@ def predict(model: TrainedModel, source: Path, target: Path | None) -> int:
             for name, column in zip(model.classes, _rounded(values.T), strict=True)
         }
 
-    return _write_answers(model, source, target, model.predict, columns)
+    return _write_answers(model, source, target, header, model.on_values.predict, columns)
 
 
-def score(model: TrainedModel, source: Path, target: Path | None, draws: int, seed: int) -> int:
+def score(
+    model: TrainedModel,
+    source: Path,
+    target: Path | None,
+    draws: int,
+    seed: int,
+    header: bool = True,
+) -> int:
     """Gives every example in a file or folder its log-likelihood. Anomalies have the lowest.
 
     Args:
@@ -60,17 +69,20 @@ def score(model: TrainedModel, source: Path, target: Path | None, draws: int, se
         target: An array file, or a table that also gets the source's other columns. None prints it.
         draws: Of z, for each example's estimate.
         seed: Seeds them.
+        header: Whether a table has one.
 
     Returns:
         The number of examples.
     """
-    estimate = partial(model.log_likelihood, num_samples=draws, seed=seed)
+    estimate = partial(model.on_values.log_likelihood, num_samples=draws, seed=seed)
     return _write_answers(
-        model, source, target, estimate, lambda x: {"log_likelihood": _rounded(estimate(x))}
+        model, source, target, header, estimate, lambda x: {"log_likelihood": _rounded(estimate(x))}
     )
 
 
-def impute(model: TrainedModel, source: Path, target: Path, seed: int) -> int:
+def impute(
+    model: TrainedModel, source: Path, target: Path, seed: int, draws: int = 0, header: bool = True
+) -> int:
     """Fills a table's empty cells, an array's NaNs or an image's transparent pixels.
 
     Args:
@@ -78,14 +90,19 @@ def impute(model: TrainedModel, source: Path, target: Path, seed: int) -> int:
         source: The file with gaps.
         target: A file of the same kind; for an image, a .png.
         seed: Seeds the draws.
+        draws: If not 0, a table gets so many copies, each with random values in its gaps.
+        header: Whether a table has one.
 
     Returns:
         How many values it filled.
     """
-    suffix = _kind(source, (*delimited.SUFFIXES, *ARRAYS, *images.SUFFIXES))
-    if suffix in delimited.SUFFIXES:
-        _kind(target, delimited.SUFFIXES)
-        return table_files.impute(model, source, target, seed)
+    suffix = source.suffix.lower()
+    if source.is_dir():
+        raise UserError(f"{source} is a folder. Name one file to fill in.")
+    if suffix not in (*ARRAYS, *images.SUFFIXES):
+        return _impute_table(model, source, target, seed, draws, header)
+    if draws:
+        raise UserError("--draws needs a table. Save the rows as .csv or .parquet.")
     if suffix in images.SUFFIXES:
         _kind(target, (".png",))
         return _impute_image(model, source, target, seed)
@@ -116,39 +133,40 @@ def sample(model: TrainedModel, target: Path, n: int, seed: int, label: str | No
         label: Their class, or None for any.
     """
     shape, length = model.description.example_shape, reading.piece_length(model)
-    kind = _kind(target, (*delimited.SUFFIXES, *ARRAYS, *[".png"] * (len(shape) > 1)))
+    has_categories = not all(column.is_number for column in model.schema)
+    kinds = [*delimited.SUFFIXES, *parquet.SUFFIXES, *ARRAYS * (not has_categories)]
+    kind = _kind(target, kinds + [".png"] * (len(shape) > 1))
     seeds = itertools.chain([seed], np.random.default_rng(seed).integers(2**31, size=n // length))
     pieces = (
-        model.sample(min(length, n - start), int(own), label=label)
+        model.sample_values(min(length, n - start), int(own), label)
         for start, own in zip(range(0, n, length), seeds, strict=False)
     )
     if kind in ARRAYS:
-        writing.array(target, "x.npy", pieces)
+        writing.array(target, "x.npy", (x for x, _ in pieces))
     elif kind == ".png":
         if n > _MAX_PICTURED:
             raise UserError(f"A picture holds {_MAX_PICTURED} samples at most. Write a .npy.")
-        shown = pictures.brightness(model, np.concatenate(list(pieces)))
+        shown = pictures.brightness(model, np.concatenate([x for x, _ in pieces]))
         with replacing(target) as file:
             pictures.grid(shown, math.ceil(math.sqrt(n))).save(file, "PNG")
     else:
-        with writing.table(target) as table:
-            table.writerow(
-                map(as_text, model.columns or [f"x{i}" for i in range(math.prod(shape))])
-            )
-            for x in pieces:
-                table.writerows([f"{value:.7g}" for value in row] for row in x.reshape(len(x), -1))
+        name = model.description.label_name
+        schema = [*model.schema, *[Column(name, "category", model.classes)] * bool(name)]
+        rows = (x.reshape(len(x), -1) if y is None else np.column_stack([x, y]) for x, y in pieces)
+        table_files.write(schema, rows, target)
 
 
 def _write_answers(
     model: TrainedModel,
     source: Path,
     target: Path | None,
+    header: bool,
     array: Callable[[np.ndarray], np.ndarray],
     columns: Callable[[np.ndarray], dict[str, list]],
 ) -> int:
     """Writes `array` of the examples to an array file, or their `columns` to a table."""
     kind = _kind(target, (*delimited.SUFFIXES, *ARRAYS)) if target else ".csv"
-    pieces = reading.pieces(model, source)
+    pieces = reading.pieces(model, source, header)
     if (first := next(pieces, None)) is None:
         raise UserError(f"{source} holds no example. Check the path.")
     pieces, count = itertools.chain([first], pieces), 0
@@ -159,8 +177,8 @@ def _write_answers(
             with counting_from(count):
                 answers = columns(piece.x)
             if not count:
-                table.writerow(map(as_text, [*piece.names, *answers]))
-            names = (map(as_text, column) for column in piece.names.values())
+                table.writerow(map(as_text, [*(name for name, _ in piece.others), *answers]))
+            names = (map(as_text, column) for _, column in piece.others)
             table.writerows(zip(*names, *answers.values(), strict=True))
             count += len(piece.x)
     return count
@@ -180,6 +198,24 @@ def _each(
             answers = answer(x)
         yield answers
         count += len(x)
+
+
+def _impute_table(
+    model: TrainedModel, source: Path, target: Path, seed: int, draws: int, header: bool
+) -> int:
+    if target.suffix.lower() in (*ARRAYS, *images.SUFFIXES):
+        raise UserError(f"A filled table keeps its format, so it cannot be {target}.")
+    seeds = np.random.default_rng(seed)
+
+    def fill(x: np.ndarray) -> np.ndarray:
+        if draws:
+            return model.on_values.impute(x, method="draw", seed=int(seeds.integers(2**31)))
+        return model.on_values.impute(x, seed=seed)
+
+    unused = reading.unused_columns(model)
+    return table_files.impute(
+        model.schema, fill, source, target, draws=draws, header=header, unused=unused
+    )
 
 
 def _impute_image(model: TrainedModel, source: Path, target: Path, seed: int) -> int:

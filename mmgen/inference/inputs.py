@@ -1,32 +1,61 @@
 """Checks that what a trained model is given has the shape and units that it knows."""
 
 import math
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from mmgen.data import values
 from mmgen.data.tables import frames
+from mmgen.data.tables.columns import Column
 from mmgen.data.values import CellError
 from mmgen.errors import UserError
 from mmgen.store.description import Description
 
 
-def as_array(x: Any, columns: Sequence[str]) -> np.ndarray:
+def as_array(x: Any, description: Description) -> np.ndarray:
     """Makes an array of whatever the user passed.
 
     Args:
-        x: An array, nested lists or a DataFrame.
-        columns: The columns to take from a DataFrame.
+        x: An array, nested lists or a DataFrame. Categories are spelled as in training.
+        description: Of the model.
 
     Returns:
-        Its values, with NaN wherever a masked array is masked.
+        Its values, with NaN wherever a masked array is masked, and an index for each category.
     """
     if np.ma.is_masked(x) and x.dtype.kind in "buif":
-        return x.astype(np.result_type(x, np.float32)).filled(np.nan)
-    return frames.as_array(x, columns)
+        x = x.astype(np.result_type(x, np.float32)).filled(np.nan)
+    x = as_frame_if_needed(x, description)
+    return frames.as_array(x, schema_of(description)) if frames.is_frame(x) else np.asarray(x)
+
+
+def as_frame_if_needed(x: Any, description: Description) -> Any:
+    """An array has no names, so where there are categories to look up it gets the model's."""
+    if frames.is_frame(x) or all(column.is_number for column in description.schema):
+        return x
+    import pandas as pd
+
+    if (rows := np.asarray(x, object)).shape[1:] != description.example_shape:
+        raise UserError(
+            f"Expected a DataFrame, or rows of {', '.join(description.columns[:20])}, but got an "
+            f"array of shape {rows.shape}."
+        )
+    return pd.DataFrame(rows, columns=list(description.columns))
+
+
+def schema_of(description: Description) -> tuple[Column, ...]:
+    """The kind of each value. Those of an array, and of a table in format 2, are all real."""
+    names = description.columns or [""] * math.prod(description.example_shape)
+    return description.schema or _all_real(tuple(names))
+
+
+@lru_cache(maxsize=8)
+def _all_real(names: tuple[str, ...]) -> tuple[Column, ...]:
+    return tuple(Column(name, "real") for name in names)
 
 
 def with_channels(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -72,6 +101,8 @@ def checked(x: np.ndarray, description: Description, *, inverted: bool = False) 
     with naming_cells(description):
         x = shaped(x, description.example_shape)
         description.preprocessing.check_units(x, inverted=inverted)
+    if x.ndim == 2 and hasattr(description.preprocessing, "low"):
+        _warn_of_other_units(x, description)
     return x
 
 
@@ -104,3 +135,20 @@ def check_answers(x: np.ndarray, is_answered: np.ndarray) -> None:
     problem = "The model has no finite answer for that example. Check its values, or leave it out."
     with values.counting_from(row):
         raise CellError.at(example, np.nan_to_num(abs(example.astype(float)), nan=-1), problem)
+
+
+def _warn_of_other_units(x: np.ndarray, description: Description) -> None:
+    """Of each column whose values are all far outside the training range."""
+    scaling: Any = description.preprocessing
+    low, high = np.array(scaling.low), np.array(scaling.high)
+    room = (high - low) / 4 + 1e-6 * np.maximum(abs(low), abs(high))
+    least, greatest = (f.reduce(x.astype(float), initial=np.nan) for f in (np.fmin, np.fmax))
+    for index in np.flatnonzero((high > low) & ((least > high + room) | (greatest < low - room)))[
+        :5
+    ]:
+        name = repr(description.columns[index]) if description.columns else index
+        warnings.warn(
+            f"Every value in the column {name} is far outside the training data's {low[index]:g} "
+            f"to {high[index]:g}. Check its unit.",
+            stacklevel=1,
+        )

@@ -6,17 +6,17 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 
 from mmgen.data.dataset import LIMIT, MAX_BYTES
 from mmgen.data.readers import images
-from mmgen.data.tables import delimited
 from mmgen.data.values import native
 from mmgen.errors import UserError
-from mmgen.inference import table_files
+from mmgen.inference import inputs, table_files
 from mmgen.inference.inputs import with_channels
+from mmgen.inference.table_files import Chunk
 from mmgen.inference.trained import TrainedModel
 
 ARRAYS = (".npy", ".npz")
@@ -24,28 +24,25 @@ ARRAYS = (".npy", ".npz")
 _PIECE_VALUES = 2**22
 
 
-class Piece(NamedTuple):
-    """Examples, and any columns of text that say which is which."""
-
-    x: np.ndarray
-    names: dict[str, list[str]]
-
-
 def piece_length(model: TrainedModel) -> int:
     """Returns how many of the model's examples to read at a time."""
     return min(max(_PIECE_VALUES // math.prod(model.description.example_shape), 2), 2**16)
 
 
-def pieces(model: TrainedModel, path: Path) -> Iterator[Piece]:
+def pieces(model: TrainedModel, path: Path, header: bool = True) -> Iterator[Chunk]:
     """Yields the examples in a table, an array file, an image or a folder of images."""
     suffix = path.suffix.lower()
     if path.is_dir() or suffix in images.SUFFIXES:
         return _image_pieces(model, path)
     if suffix in ARRAYS:
-        return (Piece(x, {}) for x in array_pieces(path, piece_length(model)))
-    if suffix in delimited.SUFFIXES:
-        return (Piece(*chunk) for chunk in table_files.chunks(model, path))
-    raise UserError(f"{path} is not a .csv, .npy or .npz file, an image or a folder. Name one.")
+        arrays = array_pieces(path, piece_length(model))
+        return (Chunk(inputs.as_array(x, model.description), []) for x in arrays)
+    return table_files.chunks(model.schema, path, header=header, unused=unused_columns(model))
+
+
+def unused_columns(model: TrainedModel) -> list[str]:
+    """The label of the model's training table, and then the columns that were left out."""
+    return [model.description.label_name, *dict(model.description.left_out)]
 
 
 def image(model: TrainedModel, path: Path) -> np.ndarray:
@@ -108,10 +105,10 @@ def _rows(file: IO[bytes], length: int) -> Iterator[np.ndarray]:
         yield native(rows)
 
 
-def _image_pieces(model: TrainedModel, path: Path) -> Iterator[Piece]:
+def _image_pieces(model: TrainedModel, path: Path) -> Iterator[Chunk]:
     paths, length = images.find(path) if path.is_dir() else [path], piece_length(model)
     root = path if path.is_dir() else path.parent
     for start in range(0, len(paths), length):
         some = paths[start : start + length]
-        names = {"file": [str(each.relative_to(root)) for each in some]}
-        yield Piece(np.stack([image(model, each) for each in some]), names)
+        names = [("file", [str(each.relative_to(root)) for each in some])]
+        yield Chunk(np.stack([image(model, each) for each in some]), names)

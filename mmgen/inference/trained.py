@@ -1,7 +1,7 @@
 """A trained model in use: NumPy in and out, in the data's own units, shape and label names."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -9,16 +9,19 @@ from typing import Any, Literal
 
 import jax
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Float, Int, Shaped
 from numpy.typing import ArrayLike
 
 from mmgen import local
 from mmgen.algorithms import calibration
 from mmgen.algorithms.mixture import Mixtures
+from mmgen.data import given
 from mmgen.data.dataset import ClassName
 from mmgen.data.tables import frames
+from mmgen.data.tables.columns import Column
 from mmgen.errors import UserError
 from mmgen.inference import inputs, methods
+from mmgen.inference.drawing import draw_gaps
 from mmgen.protocol import Params
 from mmgen.store import logs
 from mmgen.store.description import Description
@@ -98,8 +101,20 @@ class TrainedModel:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The name of each value, if the model was trained on a CSV file."""
+        """The name of each value, if the model was trained on a table."""
         return self.description.columns
+
+    @property
+    def schema(self) -> tuple[Column, ...]:
+        """The name and the kind of each value."""
+        return inputs.schema_of(self.description)
+
+    @cached_property
+    def on_values(self) -> "TrainedModel":
+        """The same model on plain arrays, in which a category is its index in the `schema`."""
+        if not self.description.schema:
+            return self
+        return replace(self, description=replace(self.description, schema=()))
 
     def predict(self, x: ArrayLike) -> Shaped[np.ndarray, " examples"]:
         """The label of the class with the highest score."""
@@ -126,43 +141,71 @@ class TrainedModel:
         """What the classifier reads: hidden activations, or an auto-encoder's code."""
         return self._answer("features", self._readable(x))
 
-    def reconstruct(self, x: ArrayLike) -> Examples:
+    def reconstruct(self, x: ArrayLike) -> Any:
         """Each example after encoding and decoding it, in the shape that it was given in."""
-        x = inputs.as_array(x, self.columns)
-        return self._answer("reconstruct", self._readable(x)).reshape(x.shape)
+        x = inputs.as_array(x, self.description)
+        return self._returned(
+            self._answer("reconstruct", self.on_values._readable(x)).reshape(x.shape)
+        )
 
-    def decode(self, code: ArrayLike) -> Examples:
+    def decode(self, code: ArrayLike) -> Any:
         """The examples that these codes stand for."""
         self._require("decode")
         code = inputs.shaped(np.asarray(code), (methods.code_size(self.description, self.params),))
         examples = self._run("generate", code)
         inputs.check_answers(code, np.isfinite(examples))
-        return examples.reshape(len(code), *self.description.example_shape)
+        return self._returned(examples.reshape(len(code), *self.description.example_shape))
 
     def preprocess(self, x: ArrayLike) -> Examples:
         """The values that the networks see."""
-        x = inputs.as_array(x, self.columns)
-        return self._run("preprocess", self._checked(x)).reshape(x.shape)
+        x = inputs.as_array(x, self.description)
+        encoded = self._run("preprocess", inputs.checked(x, self.description))
+        return encoded.reshape(x.shape) if encoded.size == x.size else encoded
 
-    def sample(self, n: int, seed: int = 0, *, label: ClassName | None = None) -> Examples:
-        """New examples: the means of p(x|z) for draws of z.
+    def sample(self, n: int, seed: int = 0, *, label: ClassName | None = None) -> Any:
+        """New examples: draws from p(x|z) for a table, and its means for anything else.
 
         Args:
             n: How many.
             seed: Seeds the draws.
-            label: One of `classes`. Without it, z comes from the prior, or from a Gaussian fitted
-                to an auto-encoder's codes. With it, z comes from a mixture fitted to that class's
-                codes, and is drawn again if the model would put the result in another class.
+            label: One of `classes`. Without it, a table's classes come in their training shares,
+                and other examples from the prior or from a Gaussian fitted to an auto-encoder's
+                codes. With it, their z comes from a mixture fitted to that class's codes, and is
+                drawn again if the model would put the result in another class.
+
+        Returns:
+            An array; or for a table with categories or from a DataFrame, a DataFrame that also has
+            the labels.
         """
+        x, labels = self.sample_values(n, seed, label)
+        if not frames.is_frame(samples := self._returned(x)) or labels is None:
+            return samples
+        return samples.assign(**{self.description.label_name: np.array(self.classes)[labels]})
+
+    def sample_values(
+        self, n: int, seed: int, label: ClassName | None
+    ) -> tuple[Examples, Int[np.ndarray, " n"] | None]:
+        """As `sample`, with categories as indices. A table's classes come too, likewise."""
         if n < 0:
             raise UserError(f"The number of samples cannot be {n}.")
-        if label is None:
-            samples = self._run("sample", np.zeros(n), seed)
+        index, rng = None if label is None else self._index_of(label), np.random.default_rng(seed)
+        labels = None if index is None else np.full(n, index)
+        if "class_counts" in self.fitted:
+            counts = self.fitted["class_counts"]
+            labels = (
+                rng.choice(len(counts), n, p=counts / counts.sum()) if labels is None else labels
+            )
+            x = self._drawn(np.full((n, *self.description.example_shape), np.nan), labels, rng)
+        elif index is None:
+            x = self._run("sample", np.zeros(n), seed)
         else:
-            samples = self._run("generate", self._codes_of(label, n, seed))
-        if not np.isfinite(samples).all():
+            x = self._run("generate", self._codes_of(index, n, rng))
+        if not np.isfinite(x).all():
             raise UserError("This model's samples are not finite. Train it again.")
-        return samples.reshape(n, *self.description.example_shape)
+        x = x.reshape(n, *self.description.example_shape)
+        if not self.description.label_name:
+            return x, None
+        return x, self._run("scores", x).argmax(-1) if labels is None else labels
 
     def log_likelihood(
         self, x: ArrayLike, *, num_samples: int = 100, seed: int = 0
@@ -179,27 +222,47 @@ class TrainedModel:
             else self._readable(x)
         )
         estimates = self._run("log_likelihood", x, seed, num_samples)
+        if within := getattr(self.description.preprocessing, "log_density_within", None):
+            estimates = estimates + within(x)
         with inputs.naming_cells(self.description):
             inputs.check_answers(x, estimates < np.inf)
         return estimates
 
-    def impute(self, x: Any, *, method: Literal["fit", "chain"] = "fit", seed: int = 0) -> Any:
-        """Fills NaNs, and leaves every other value as it was. A DataFrame comes back as one.
+    def impute(
+        self, x: Any, *, method: Literal["fit", "chain", "draw"] = "fit", seed: int = 0
+    ) -> Any:
+        """Fills NaNs, and leaves every other value as it was.
 
-        "fit" fits q(z) to the observed values. "chain" is the method of Li et al., with about twice
-        the error. After contrast normalisation, `x` is in the space of `preprocess`.
+        Args:
+            x: Examples. After contrast normalisation, they are in the space of `preprocess`.
+            method: "fit" gives each gap's mean, or its likeliest category, given the observed
+                values. "chain" is the method of Li et al., with about twice the error on images.
+                "draw" gives a table's gaps random values, for multiple imputation.
+            seed: Seeds the draws.
+
+        Returns:
+            A filled copy. A DataFrame comes back as one, with the same types.
         """
-        if method not in ("fit", "chain"):
-            raise UserError(f'method must be "fit" or "chain", not {method!r}.')
-        given = inputs.as_array(x, self.columns)
-        examples = inputs.checked(given, self.description, inverted=True)
-        filled = np.array(examples, np.result_type(given, np.float32))
+        if method not in ("fit", "chain", "draw"):
+            raise UserError(f'method must be "fit", "chain" or "draw", not {method!r}.')
+        if method == "draw" and not self.can("conditionals"):
+            raise UserError("Only an MMVA that was trained on a table draws imputations.")
+        x = inputs.as_frame_if_needed(x, self.description)
+        values = inputs.as_array(x, self.description)
+        examples = inputs.checked(values, self.description, inverted=True)
+        filled = np.array(examples, np.result_type(values, np.float32))
         is_missing = np.isnan(filled)
         if (rows := is_missing.any(tuple(range(1, filled.ndim)))).any():
-            filled[is_missing] = self._run("impute", examples[rows], seed, method)[is_missing[rows]]
+            if method == "draw":
+                unknown = np.full(rows.sum(), -1)
+                answers = self._drawn(examples[rows], unknown, np.random.default_rng(seed))
+            else:
+                answers = self._run("impute", examples[rows], seed, method)
+            filled[is_missing] = answers[is_missing[rows]]
             with inputs.naming_cells(self.description):
                 inputs.check_answers(examples, np.isfinite(filled))
-        return frames.like(x, filled.reshape(given.shape), self.columns)
+        filled = filled.reshape(values.shape)
+        return frames.like(x, filled, self.schema) if frames.is_frame(x) else filled
 
     def export(self, method: str = "scores") -> jax.export.Exported:
         """One method with the weights inside it, to run on a CPU, GPU or TPU without mmgen.
@@ -284,19 +347,33 @@ class TrainedModel:
             : len(x)
         ]
 
-    def _codes_of(self, label: ClassName, n: int, seed: int) -> Float[np.ndarray, "n code"]:
+    def _index_of(self, label: ClassName) -> int:
         names = [str(name) for name in self.classes]
         if label not in self.classes and str(label) not in names:
             raise UserError(f"The label {label!r} is not one of {', '.join(names[:50])}.")
-        index = self.classes.index(label) if label in self.classes else names.index(str(label))
+        return self.classes.index(label) if label in self.classes else names.index(str(label))
+
+    def _returned(self, x: np.ndarray) -> Any:
+        schema = self.description.schema
+        was_frame = schema and self.config["selection"]["dataset"] == given.NAME
+        is_frame = was_frame or not all(column.is_number for column in schema)
+        return frames.from_values(x, schema) if is_frame else x
+
+    def _drawn(self, x: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        draw = methods.compiled(self.description, "draw_bins")
+        binned: Any = self.description.preprocessing
+        return draw_gaps(lambda x, seed, y: draw(self._placed, seed, x, y), binned, x, labels, rng)
+
+    def _codes_of(
+        self, index: int, n: int, rng: np.random.Generator
+    ) -> Float[np.ndarray, "n code"]:
         if index not in self.fitted.get("labels", ()):
             raise UserError(
                 "This run cannot sample that class. Its model needs encode and generate, and a "
                 "run of an earlier mmgen must be trained again, with a new tag."
             )
         mixtures = Mixtures(*(self.fitted[name] for name in Mixtures._fields))
-        rng, astray = np.random.default_rng(seed), np.arange(n)
-        codes = mixtures.draw(rng, index, n)
+        codes, astray = mixtures.draw(rng, index, n), np.arange(n)
         for _ in range(_REDRAWS if self.can("scores") else 0):
             astray = astray[self._run("classify_code", codes[astray]) != index]
             if not len(astray):
@@ -312,11 +389,11 @@ class TrainedModel:
         return answers
 
     def _checked(self, x: ArrayLike) -> np.ndarray:
-        return inputs.checked(inputs.as_array(x, self.columns), self.description)
+        return inputs.checked(inputs.as_array(x, self.description), self.description)
 
     def _readable(self, x: ArrayLike) -> np.ndarray:
         """With any NaNs imputed, unless the encoder was trained to do without those values."""
         x, model = self._checked(x), self.description.model
         if getattr(model, "handles_missing", False) or x.dtype.kind != "f" or not np.isnan(x).any():
             return x
-        return self.impute(x) if self.can("impute") else x
+        return self.on_values.impute(x) if self.can("impute") else x

@@ -78,7 +78,9 @@ class Autoencoder:
         code = self.features(params, batch.x)
         objective, metrics = self.objective(params, flat(batch.x), code, keys, hyper)
         scores = classifier.scores(params, code)
-        loss = objective + hyper.C * classifier.hinge(scores, batch.y, hyper)
+        loss = objective + classifier.weight(batch.y, hyper) * classifier.hinge(
+            scores, batch.y, hyper
+        )
         return loss, metrics | {"error": classifier.error(scores, batch.y)}
 
     def penalty(self, params: Params, hyper: classifier.Hyper) -> Float[Array, ""]:

@@ -25,6 +25,7 @@ class Hyper(NamedTuple):
         num_examples: In the whole training set.
         epsilon: Of D-PBN's solve.
         kl_weight: Of a VAE's KL term.
+        class_weights: Of each class's hinge. Empty if they are all one.
     """
 
     C: Scalar
@@ -35,6 +36,7 @@ class Hyper(NamedTuple):
     num_examples: int
     epsilon: Scalar = 0.0
     kl_weight: Scalar = 1.0
+    class_weights: tuple[float, ...] = ()
 
 
 def init(key: Key[Array, ""], features: int, classes: int) -> Params:
@@ -55,6 +57,11 @@ def hinge(
 ) -> Float[Array, " batch"]:
     """Each example's hinge loss at this step."""
     return losses.hinge_loss(scores, labels, cost=hyper.margin, temperature=hyper.temperature)
+
+
+def weight(labels: Int[Array, " batch"], hyper: Hyper) -> Float[Array, " batch"] | Scalar:
+    """What each example's hinge is multiplied by: C, and the weight of its class."""
+    return hyper.C * jnp.array(hyper.class_weights)[labels] if hyper.class_weights else hyper.C
 
 
 def error(

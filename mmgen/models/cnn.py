@@ -65,7 +65,10 @@ class Cnn:
     ) -> tuple[Float[Array, " batch"], Metrics]:
         scores = classifier.scores(params, self._hidden(params, batch.x, keys)[0])
         hinge = classifier.hinge(scores, batch.y, hyper)
-        return hyper.C * hinge, {"hinge": hinge, "error": classifier.error(scores, batch.y)}
+        return classifier.weight(batch.y, hyper) * hinge, {
+            "hinge": hinge,
+            "error": classifier.error(scores, batch.y),
+        }
 
     def penalty(self, params: Params, hyper: classifier.Hyper) -> Float[Array, ""]:
         return classifier.penalty(params, hyper)

@@ -73,7 +73,7 @@ class ConditionalVa:
         logits = self._logits(params, u)
         cross_entropy = optax.softmax_cross_entropy_with_integer_labels(logits, batch.y)
         metrics = {"labelled_bound": bound, "error": classifier.error(logits, batch.y)}
-        return hyper.C * cross_entropy - bound, metrics
+        return classifier.weight(batch.y, hyper) * cross_entropy - bound, metrics
 
     def penalty(self, params: Params, hyper: classifier.Hyper) -> Float[Array, ""]:
         trained = {name: part for name, part in params.items() if name != "base"}

@@ -94,7 +94,7 @@ class MaxMarginVae(Cnn):
     ) -> tuple[Float[Array, " batch"], Metrics]:
         pixel_keys, dropout_keys, latent_keys, classifier_keys = split_keys(keys, 4)
         x = _binarized(pixel_keys, batch.x) if self.binarize else batch.x
-        q = self.posterior(params, x, dropout_keys)
+        q = self._training_posterior(params, x, batch.y, dropout_keys)
         elbo = losses.elbo(
             latent_keys,
             partial(
@@ -126,7 +126,7 @@ class MaxMarginVae(Cnn):
         else:
             hinge = classifier.hinge(scores, batch.y, hyper)
         metrics = {"elbo": elbo, "hinge": hinge, "error": classifier.error(scores, batch.y)}
-        return hyper.C * hinge - elbo, metrics
+        return classifier.weight(batch.y, hyper) * hinge - elbo, metrics
 
     def evaluate(self, params: Params, batch: Batch, keys: Keys) -> Metrics:
         pixel_keys, latent_keys = split_keys(keys, 2)
@@ -217,6 +217,9 @@ class MaxMarginVae(Cnn):
         guess = jax.vmap(lambda key: self.likelihood.noise(key, x.shape[1:]))(guess_keys)
         x = jnp.where(observed, x, guess)
         return imputation.impute_by_chain(chain_keys, vae, x, observed, steps=steps)
+
+    def _training_posterior(self, params: Params, x: Inputs, y: Array, keys: Keys) -> Encoding:
+        return self.posterior(params, x, keys)
 
     def _observed_log_likelihood(
         self, params: Params, x: Inputs, z: Latents, keys: Keys | None = None

@@ -5,6 +5,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from mmgen.errors import UserError
+from mmgen.nets.columns import ColumnDecoder, ColumnEncoder
 from mmgen.nets.layers import Conv, Dense, Grid, Layer
 from mmgen.nets.modules import Decoder, Encoder
 
@@ -117,6 +118,17 @@ def table(sizes: Sizes) -> Networks:
     """A smaller MLP, whose activation lets it learn from few rows and in few steps."""
     units, depth = sizes.width or (256 if math.prod(sizes.shape) <= 256 else 512), sizes.depth or 2
     return _dense(sizes, units, depth, max(depth - 1, 1), "silu")
+
+
+def column_networks(
+    sizes: Sizes, levels: tuple[int, ...], bins: int, rows: int
+) -> tuple[ColumnEncoder, ColumnDecoder]:
+    """For a table whose columns are as `mmgen.nets.columns` describes. Width 256, depth 2."""
+    units, depth, is_wide = sizes.width or 256, sizes.depth or 2, len(levels) > 256
+    segments = 1 if is_wide else min(max(2 ** round(math.log2(rows / 8) / 2 - 1), 2), 16)
+    vectors = 2 if is_wide else 8
+    encoder, decoder = _dense(sizes._replace(shape=(len(levels), vectors)), units, depth, 1, "silu")
+    return ColumnEncoder(encoder, levels, segments), ColumnDecoder(decoder, levels, bins)
 
 
 NETWORKS = {

@@ -44,8 +44,8 @@ class Plan:
     def inputs(self) -> Dataset:
         """The data as the trainer takes it.
 
-        Flat rows of floats are preprocessed here, once. That takes no more memory, and leaves none
-        of their statistics in the compiled step, which the folds of a search can then share.
+        Tables and other rows of floats are preprocessed here, once. That leaves none of their
+        statistics in the compiled step, which the folds of a search can then share.
         """
         if not self._is_preprocessed_once:
             return self.data
@@ -61,15 +61,15 @@ class Plan:
 
     @property
     def _is_preprocessed_once(self) -> bool:
-        return len(self.data.shape) == 1 and self.data.train.x.dtype.kind == "f"
+        is_float = self.data.train.x.dtype.kind == "f"
+        return hasattr(self.preprocessing, "encode") or (len(self.data.shape) == 1 and is_float)
 
     @cached_property
     def description(self) -> Description:
         """Of the model that it trains."""
-        model, data = self.stages[-1].model, self.data
-        return Description(
-            model, self.preprocessing, data.classes, data.example_shape, data.columns
-        )
+        data, table = self.data, (self.data.columns, self.data.schema, self.data.left_out)
+        parts = self.stages[-1].model, self.preprocessing, data.classes, data.example_shape
+        return Description(*parts, *table, data.label_name)
 
 
 def _as_it_is(x: Any) -> Any:
@@ -94,14 +94,22 @@ class Settings:
     recipe: str = setting("fast", "Where the defaults come from.", choices=("fast", "paper"))
     dataset: str = setting(
         "mnist",
-        "mnist, fashion_mnist, svhn_cropped, mnist_5k, tfds:NAME, a .csv or .npz file, or a folder "
-        "of images, IDX files or SVHN files.",
+        "mnist, fashion_mnist, svhn_cropped, mnist_5k, tfds:NAME, a table, an .npz file, or a "
+        "folder of images, IDX files or SVHN files.",
         is_path=True,
     )
     label_column: str = setting(
-        "label", "A .csv's column of classes; empty if it has none.", sweeps=False
+        "label",
+        "A table's column of classes: a name, first or last. Empty if it has none.",
+        sweeps=False,
     )
-    ignore_columns: tuple[str, ...] = setting((), "A .csv's columns to leave out.")
+    ignore_columns: tuple[str, ...] = setting((), "A table's columns to leave out.")
+    categories: tuple[str, ...] = setting((), "A table's columns to take for categories.")
+    numbers: tuple[str, ...] = setting((), "A table's columns to take for numbers.")
+    header: bool = setting(
+        True, "Whether a table has one. Without, its columns are 1, 2 and so on."
+    )
+    test_dataset: str = setting("", "A table of test examples.", is_path=True)
     image_size: int = setting(
         0, "Shrink image files to this longest side; 0 is 128.", bounds=(0, 4096)
     )
@@ -173,6 +181,10 @@ class Settings:
             ignore_columns=self.ignore_columns,
             image_size=self.image_size,
             test_share=self.test_share,
+            test_dataset=self.test_dataset,
+            header=self.header,
+            categories=self.categories,
+            numbers=self.numbers,
         )
 
     def resolved(self, data: Dataset) -> Sequence[Self]:

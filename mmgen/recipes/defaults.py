@@ -10,10 +10,12 @@ from mmgen.data.scaling import white_level
 from mmgen.recipes.base import Settings
 from mmgen.recipes.dpbn import DpbnSettings
 from mmgen.recipes.max_margin import MaxMarginSettings
-from mmgen.recipes.networks import CnnSettings
+from mmgen.recipes.networks import COLUMNS, CnnSettings
 from mmgen.settings import declarations, validated
 
-Rule = Callable[[Any, Dataset], Settings]
+Rule = Callable[[Any, Dataset, bool], Settings]
+
+_CALIBRATION_SHARE = 0.1
 
 CMMVA = MaxMarginSettings(
     epochs=40,
@@ -41,7 +43,21 @@ MMVA = MaxMarginSettings(
     smoothing=1.0,
 )
 
-_CALIBRATION_SHARE = 0.1
+TABLE = replace(
+    MMVA,
+    network=COLUMNS,
+    calibration_share=_CALIBRATION_SHARE,
+    latents=32,
+    kl_weight=0.1,
+    masking=0.3,
+    input_noise=0.0,
+    prior_variance=1.0,
+    learning_rate=5e-3,
+    shrinkage=0.1,
+    dropout=0.1,
+    class_weight="mild",
+)
+
 _LARGEST_SMALL_IMAGE = 40
 _MOST_EPOCHS = 500
 _EXAMPLES_SEEN = 1_500_000
@@ -56,24 +72,29 @@ def settled(
         recipe: An experiment's own values.
         chosen: The user's, which override all others.
         data: What will be trained on.
-        rule: Fits the recipe to the data: one of the functions below.
+        rule: Fits the recipe to the data: one of the functions below. It is also told
+            whether the user's choices rule out the networks that treat a table by its columns.
 
     Returns:
         One settings object, or several if validation is to choose among them. Values that follow
         from other settings, such as the paper's weight decay from C, are filled in last.
     """
-    settings = validated(replace(rule(recipe, data), **chosen))
+    settings = validated(replace(rule(recipe, data, _needs_real_rows(chosen)), **chosen))
     return [validated(each) for each in settings.resolved(data)]
 
 
-def unchanged(settings: Settings, data: Dataset) -> Settings:
+def unchanged(settings: Settings, data: Dataset, is_dense: bool = False) -> Settings:
     """The recipe as it is, on any data."""
     return settings
 
 
-def max_margin(settings: MaxMarginSettings, data: Dataset) -> MaxMarginSettings:
+def max_margin(
+    settings: MaxMarginSettings, data: Dataset, is_dense: bool = False
+) -> MaxMarginSettings:
     """A convolutional recipe stays one if the data is images."""
     examples, values = len(data.train.y), math.prod(data.shape)
+    if len(data.shape) == 1 and not is_dense and not white_level(data):
+        return _table(data)
     if settings.network == "table" or len(data.shape) != 3:
         sized = replace(
             MMVA,
@@ -95,7 +116,7 @@ def max_margin(settings: MaxMarginSettings, data: Dataset) -> MaxMarginSettings:
     return replace(sized, epochs=_epochs(sized, examples, steps=1500))
 
 
-def dpbn(settings: DpbnSettings, data: Dataset) -> DpbnSettings:
+def dpbn(settings: DpbnSettings, data: Dataset, is_dense: bool = False) -> DpbnSettings:
     """One layer, in the range that the values have."""
     features = max(min(math.prod(data.shape) // 2, 24), 1)
     data_range = "real" if white_level(data) is None else "unit"
@@ -109,12 +130,16 @@ def dpbn(settings: DpbnSettings, data: Dataset) -> DpbnSettings:
     return replace(sized, epochs=_epochs(sized, examples, steps=750))
 
 
-def dpbn_unless_pixels(settings: DpbnSettings, data: Dataset) -> DpbnSettings:
+def dpbn_unless_pixels(
+    settings: DpbnSettings, data: Dataset, is_dense: bool = False
+) -> DpbnSettings:
     """The paper's recipe as it is on pixels, and `dpbn` on any other data."""
     return settings if white_level(data) else replace(dpbn(settings, data), epochs=settings.epochs)
 
 
-def max_margin_unless_pixels(settings: CnnSettings, data: Dataset) -> CnnSettings:
+def max_margin_unless_pixels(
+    settings: CnnSettings, data: Dataset, is_dense: bool = False
+) -> CnnSettings:
     """A paper's recipe as it is on pixels that it can take, and `max_margin` on any other data."""
     is_pixels, is_images = white_level(data) is not None, len(data.shape) == 3
     if {"table": True, "mlp": is_pixels}.get(settings.network, is_images):
@@ -126,11 +151,32 @@ def max_margin_unless_pixels(settings: CnnSettings, data: Dataset) -> CnnSetting
         "learning_rate",
         "schedule",
         "C",
+        "calibration_share",
     }
     if type(settings) is not MaxMarginSettings:
         kept |= {"C", "pretrain_epochs"}
-    own = vars(max_margin(MMVA, data))
+    own = vars(max_margin(MMVA, data, is_dense or type(settings) is not MaxMarginSettings))
     return replace(settings, **{name: own[name] for name in declarations(settings).keys() - kept})
+
+
+def _needs_real_rows(chosen: Mapping[str, Any]) -> bool:
+    has_own = chosen.get("encoder") or chosen.get("decoder")
+    is_other = (
+        chosen.get("network", COLUMNS) != COLUMNS or chosen.get("features", "hidden") != "hidden"
+    )
+    return bool(has_own or is_other)
+
+
+def _table(data: Dataset) -> MaxMarginSettings:
+    rows, columns = len(data.train.y), data.shape[0]
+    batch_size = min(max(rows // 100, 64), 512)
+    steps = min(max(rows, 600), 6000)
+    return replace(
+        TABLE,
+        C=round(max(columns / 4, 3.0), 1),
+        batch_size=batch_size,
+        epochs=max(math.ceil(steps / math.ceil(rows / batch_size)), 3),
+    )
 
 
 def _epochs(settings: Any, examples: int, steps: int) -> int:

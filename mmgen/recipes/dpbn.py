@@ -24,7 +24,7 @@ from mmgen.models.rbm import Rbm
 from mmgen.models.tied import TiedAutoencoder
 from mmgen.models.untied_vae import UntiedVae
 from mmgen.protocol import Params
-from mmgen.recipes import optimizers
+from mmgen.recipes import class_weights, optimizers
 from mmgen.recipes.base import Plan, Progress, Settings
 from mmgen.recipes.frozen_features import fit_classifier, fit_codes, fit_imputation
 from mmgen.settings import setting, settings_class
@@ -105,6 +105,7 @@ class DpbnSettings(Settings):
         traced=True,
     )
     margin: float = setting(1.0, "The cost of a wrong class.", traced=True)
+    class_weight: str = setting("none", class_weights.HELP, sweeps=False, parse=class_weights.parse)
     weight_decay: float | None = setting(
         None,
         "The objective gains half this times the squared norm of the kernels. Unset, it is 0, but "
@@ -180,10 +181,11 @@ class DpbnSettings(Settings):
             ratio = kind.learning_rate / _MODELS[self.model].learning_rate
             optimizer = Partial(DpbnSettings.update_rule, ratio=ratio)
             hyper = Partial(DpbnSettings.hyper, num_examples=len(data.train.y), has_hinge=is_last)
+            weighted = class_weights.applied(hyper, self.class_weight, data)
             epochs = (self.epochs or 0) if is_last else self.pretrain_epochs
             stage = partial(Stage, classifies=is_last, precision=self.precision)
             stages += [
-                stage(label, model, optimizer, hyper, epochs, self.batch_size)
+                stage(label, model, optimizer, weighted, epochs, self.batch_size)
                 for label, model in models.items()
             ]
         if not (white := white_level(data)):

@@ -10,16 +10,21 @@ import optax
 from jaxtyping import Array, Float
 
 from mmgen.data.dataset import Dataset
+from mmgen.data.preprocessing import Preprocessing
+from mmgen.data.scaling import binned
+from mmgen.data.tables.encoding import Binned
 from mmgen.errors import UserError
 from mmgen.losses.gaussian import Estimator
 from mmgen.models.classifier import Hyper
 from mmgen.models.likelihoods import Bernoulli, Gaussian, Likelihood
 from mmgen.models.max_margin import MaxMarginVae
+from mmgen.models.table import Categorical, TableVae
+from mmgen.nets.papers import Sizes, column_networks
 from mmgen.protocol import Params
 from mmgen.recipes.base import Plan, Progress
 from mmgen.recipes.frozen_features import fit_classifier
-from mmgen.recipes.init_from import starting_weights
-from mmgen.recipes.networks import CnnSettings, flax_module
+from mmgen.recipes.init_from import preprocessing_of, starting_weights
+from mmgen.recipes.networks import COLUMNS, CnnSettings, flax_module
 from mmgen.settings import setting, settings_class
 from mmgen.training.stage import Partial, Stage, carry_over
 
@@ -81,45 +86,57 @@ class MaxMarginSettings(CnnSettings):
         return CnnSettings.resolved(own, data)
 
     def plan(self, data: Dataset) -> Plan:
-        model = self.vae(data)
+        preprocessing = preprocessing_of(self.init_from, data) or self.preprocessing(data)
+        model = self.vae(data, preprocessing)
         joint = self.stage("max-margin", model, data)
         if self.init_from:
             joint = replace(joint, hand_over=_with_given_classifier)
         elif self.pretrain_epochs and self.pretrain == "vae":
             joint = replace(joint, hand_over=_with_zero_classifier)
-        start = partial(starting_weights, self.init_from, model, data.classes)
-        stages = (*self.pretraining(data), joint)
-        return Plan(data, self.preprocessing(data), stages, _finish, start)
+        start = partial(starting_weights, self.init_from, model, data.classes, bool(self.epochs))
+        stages = (*self.pretraining(data, model), joint)
+        return Plan(data, preprocessing, stages, _finish, start)
 
-    def vae(self, data: Dataset) -> MaxMarginVae:
-        """The model that is trained jointly."""
+    def preprocessing(self, data: Dataset) -> Preprocessing:
+        if self.network != COLUMNS:
+            return CnnSettings.preprocessing(self, data)
+        if len(data.shape) > 1:
+            raise UserError(f"--network=columns needs flat rows, and these are {data.shape}.")
+        return binned(data)
+
+    def vae(self, data: Dataset, preprocessing: Any) -> MaxMarginVae:
+        """The model that is trained jointly, on data that is preprocessed so."""
+        estimator: Any = self.estimator
+        options = {
+            "latents": self.latents,
+            "estimator": estimator,
+            "num_samples": self.num_samples,
+            "analytic_kl": self.analytic_kl,
+            "classifier_dropout": self.classifier_dropout,
+        }
+        if self.network == COLUMNS:
+            return self._table_vae(data, preprocessing, options)
         likelihood: Likelihood = Gaussian(0.0 if self.normalize_contrast else _LEAST_VARIANCE)
-        if self.preprocessing(data).suits_bernoulli:
+        if preprocessing.suits_bernoulli:
             likelihood = Bernoulli()
         elif self.binarize:
             raise UserError("--binarize needs plain pixels, which these values are not.")
-        heads = likelihood.output_shape(data.shape)[-1] // data.shape[-1]
-        estimator: Any = self.estimator
         return MaxMarginVae(
             **vars(self.cnn(data)),
-            decoder=self.decoder or self.networks(data, heads)[1],
-            latents=self.latents,
+            decoder=self.decoder or self.networks(data, *likelihood.output_shape((1,)))[1],
             likelihood=likelihood,
             has_missing=self.masking > 0 or data.has_missing,
             feature_source=self.features,
-            estimator=estimator,
-            num_samples=self.num_samples,
-            analytic_kl=self.analytic_kl,
             binarize=self.binarize,
-            classifier_dropout=self.classifier_dropout,
+            **options,
         )
 
-    def pretraining(self, data: Dataset) -> tuple[Stage, ...]:
+    def pretraining(self, data: Dataset, vae: MaxMarginVae) -> tuple[Stage, ...]:
         """The stage before joint training, if there is one."""
         if not self.pretrain_epochs:
             return ()
         without_dropout = replace(self, dropout=0.0, feature_dropout=0.0)
-        model = without_dropout.cnn(data) if self.pretrain == "cnn" else self.vae(data)
+        model = without_dropout.cnn(data) if self.pretrain == "cnn" else vae
         stage = Stage(
             name=self.pretrain,
             model=model,
@@ -140,6 +157,26 @@ class MaxMarginSettings(CnnSettings):
         C = self.C * self.C_start**hyper.temperature
         temperature = 0.0 if is_warm else hyper.temperature
         return hyper._replace(C=C, temperature=temperature, kl_weight=self.kl_weight)
+
+    def _table_vae(self, data: Dataset, table: Binned, options: dict[str, Any]) -> TableVae:
+        if self.encoder or self.decoder or self.binarize or self.features != "hidden":
+            raise UserError(
+                "--network=columns has its own networks, and classifies their hidden layers. For "
+                "an encoder, a decoder, --features or --binarize, pass --network=table."
+            )
+        sizes = Sizes(data.shape, 1, self.dropout, self.feature_dropout, self.width, self.depth)
+        encoder, decoder = column_networks(sizes, table.levels, table.bins, len(data.train.y))
+        likelihood: Any = Categorical(table.levels, table.bins)
+        return TableVae(
+            encoder=encoder,
+            decoder=decoder,
+            shape=table.encoded_shape,
+            classes=len(data.classes),
+            input_noise=self.input_noise,
+            masking=self.masking,
+            likelihood=likelihood,
+            **options,
+        )
 
 
 def _pretraining_rule(settings: MaxMarginSettings, steps: int) -> optax.GradientTransformation:

@@ -18,10 +18,12 @@ from mmgen.models.cnn import Cnn
 from mmgen.nets.modules import INITIALIZERS
 from mmgen.nets.papers import NETWORKS, Networks, Sizes, require_images
 from mmgen.protocol import Model
-from mmgen.recipes import costs, optimizers
+from mmgen.recipes import class_weights, costs, optimizers
 from mmgen.recipes.base import Plan, Settings
 from mmgen.settings import setting, settings_class
 from mmgen.training.stage import Partial, Stage
+
+COLUMNS = "columns"  # The networks that treat each column of a table by its kind.
 
 _DROPOUT_BOUNDS = (0, 0.99)
 
@@ -51,6 +53,7 @@ class CnnSettings(Settings):
         sweeps=False,
         parse=costs.parse,
     )
+    class_weight: str = setting("none", class_weights.HELP, sweeps=False, parse=class_weights.parse)
     smoothing: float = setting(
         0.3,
         "The share of training over which the hinge's temperature falls from 1 to 0. Without it, "
@@ -73,7 +76,7 @@ class CnnSettings(Settings):
     )
     optimizer: str = setting("adam", "The update rule.", choices=tuple(optimizers.OPTIMIZERS))
     shrinkage: float = setting(0.0, "Decoupled weight decay, as in AdamW.", traced=True)
-    network: str = setting("mnist_convnet", "The architecture.", choices=tuple(NETWORKS))
+    network: str = setting("mnist_convnet", "The architecture.", choices=(*NETWORKS, COLUMNS))
     width: int = setting(
         0,
         "The units of a dense network's layers, or the channels of a convolutional one's first "
@@ -120,7 +123,7 @@ class CnnSettings(Settings):
         """The encoder with a classifier."""
         return Cnn(
             encoder=self.encoder or self.networks(data)[0],
-            shape=data.shape,
+            shape=self.input_shape(data),
             classes=len(data.classes),
             input_noise=self.input_noise,
             masking=self.masking,
@@ -128,13 +131,26 @@ class CnnSettings(Settings):
 
     def networks(self, data: Dataset, heads: int = 1) -> Networks:
         """Those that `network` names, whose decoder has `heads` outputs for each value."""
-        sizes = Sizes(data.shape, heads, self.dropout, self.feature_dropout, self.width, self.depth)
+        if self.network == COLUMNS:
+            raise UserError("--network=columns is for MMVA alone. Pass --network=table.")
+        sizes = Sizes(
+            self.input_shape(data),
+            heads,
+            self.dropout,
+            self.feature_dropout,
+            self.width,
+            self.depth,
+        )
         encoder, decoder = NETWORKS[self.network](sizes)
         reads_missing = self.masking > 0 or data.has_missing
         return (
             encoder.clone(initializer=self.initializer, reads_missing=reads_missing),
             decoder.clone(initializer=self.initializer),
         )
+
+    def input_shape(self, data: Dataset) -> tuple[int, ...]:
+        """Of a preprocessed example. Each of a table's categories becomes a value of its own."""
+        return (sum(len(c.categories) or 1 for c in data.schema),) if data.schema else data.shape
 
     def preprocessing(self, data: Dataset) -> Preprocessing:
         """Scales pixels, and standardises anything else."""
@@ -152,9 +168,10 @@ class CnnSettings(Settings):
         """Trains `model` for `epochs`, with these settings' objective and optimiser."""
         costs.check(self.cost, data.classes)
         hyper = Partial(type(self).hyper, num_examples=len(data.train.y))
+        weighted = class_weights.applied(hyper, self.class_weight, data)
         if self.augment:
             require_images(data.shape, "--augment")
-        parts = name, model, CnnSettings.update_rule, hyper, self.epochs or 0, self.batch_size
+        parts = name, model, CnnSettings.update_rule, weighted, self.epochs or 0, self.batch_size
         return Stage(*parts, precision=self.precision, augments=self.augment)
 
     def hyper(self, done: Float[Array, ""], num_examples: int) -> Hyper:

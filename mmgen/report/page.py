@@ -70,7 +70,7 @@ def _order(value: Any) -> tuple[float, str]:
 
 def _described(entry: Finished, load: Callable[..., Dataset]) -> dict[str, Any]:
     folder, config = entry.folder, entry.folder.read_config()
-    model, confusion, problem = TrainedModel.read(folder), None, ""
+    model, confusion, problem = TrainedModel.read(folder).on_values, None, ""
     try:
         data = load(*folder.data_reference())
     except UserError as error:

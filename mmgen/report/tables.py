@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 METRICS = (
-    *("val_error", "test_error", "test_balanced_error", "test_elbo", "test_binary_elbo"),
+    *("val_error", "test_error", "test_baseline_error", "test_balanced_error"),
+    *("test_elbo", "test_binary_elbo"),
     *("train_mse", "val_mse", "test_mse", "test_sampling_efficiency"),
 )
 

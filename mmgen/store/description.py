@@ -16,9 +16,22 @@ import numpy as np
 
 from mmgen.data import preprocessing
 from mmgen.data.dataset import ClassName
+from mmgen.data.tables import encoding
+from mmgen.data.tables.bins import Bins
+from mmgen.data.tables.columns import Column
 from mmgen.errors import UserError
-from mmgen.models import cnn, conditional_va, dpbn, likelihoods, max_margin, rbm, tied, untied_vae
-from mmgen.nets import layers, modules
+from mmgen.models import (
+    cnn,
+    conditional_va,
+    dpbn,
+    likelihoods,
+    max_margin,
+    rbm,
+    table,
+    tied,
+    untied_vae,
+)
+from mmgen.nets import columns, layers, modules
 from mmgen.store import user_classes
 
 
@@ -32,6 +45,9 @@ class Description:
         classes: The label of each score.
         example_shape: As the data has it.
         columns: A table's name for each value.
+        schema: A table's kind for each value.
+        left_out: The name of each of its other columns, and why that is not used.
+        label_name: The name of its column of classes.
     """
 
     model: Any
@@ -39,11 +55,15 @@ class Description:
     classes: tuple[ClassName, ...]
     example_shape: tuple[int, ...]
     columns: tuple[str, ...] = ()
+    schema: tuple[Column, ...] = ()
+    left_out: tuple[tuple[str, str], ...] = dataclasses.field(default=(), compare=False)
+    label_name: str = dataclasses.field(default="", compare=False)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
         """An example's shape as the model sees it: a grey image has a channel axis."""
-        return (*self.example_shape, 1) if len(self.example_shape) == 2 else self.example_shape
+        own = (*self.example_shape, 1) if len(self.example_shape) == 2 else self.example_shape
+        return getattr(self.preprocessing, "encoded_shape", own)
 
     @cached_property
     def compiled(self) -> dict[Any, Any]:
@@ -65,7 +85,8 @@ _OURS: dict[str, type] = {
         Description,
         *(modules.Encoder, modules.Decoder, layers.Conv, layers.Dense, layers.Grid),
         *(preprocessing.Pixels, preprocessing.ContrastNormalized, preprocessing.Ranged),
-        preprocessing.Standardized,
+        *(preprocessing.Standardized, encoding.Binned, encoding.Expanded, Bins, Column),
+        *(columns.ColumnEncoder, columns.ColumnDecoder, table.Categorical, table.TableVae),
         *(likelihoods.Bernoulli, likelihoods.Gaussian),
         *(max_margin.MaxMarginVae, cnn.Cnn, conditional_va.ConditionalVa),
         *(dpbn.Dpbn, dpbn.Pbn, rbm.Rbm, tied.TiedAutoencoder, untied_vae.UntiedVae),

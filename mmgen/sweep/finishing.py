@@ -10,7 +10,7 @@ from jaxtyping import Bool
 from mmgen import local
 from mmgen.algorithms.calibration import fit_temperature
 from mmgen.algorithms.mixture import fit_mixtures
-from mmgen.data.dataset import Split
+from mmgen.data.dataset import Dataset, Split
 from mmgen.data.splits import held_back
 from mmgen.inference.methods import compiled
 from mmgen.inference.trained import TrainedModel
@@ -26,6 +26,7 @@ TEMPERATURE = "calibration_temperature"
 _MOST_HELD_BACK = 1000
 _FEWEST_HELD_BACK = 10
 _FEWEST_EPOCHS = 10  # A shorter run does not learn its examples by heart, so they serve as well.
+_UNEVEN = 1.5
 _MEASURED_EXAMPLES = 10_000
 
 
@@ -41,7 +42,8 @@ def temperature_before_joining(run: Run, plan: Plan, params: Params, progress: P
     """The temperature that suits the `calibration_rows`, which `params` have not yet seen."""
     rows, train = calibration_rows(plan, run.settings), plan.data.train
     assert rows is not None
-    without = replace(plan, data=replace(plan.data, train=train.take(~rows)))
+    weights = None if plan.data.weights is None else plan.data.weights[~rows]
+    without = replace(plan, data=replace(plan.data, train=train.take(~rows), weights=weights))
     return _temperature(
         plan, plan.finish(without, params, run.settings, progress), train.take(rows)
     )
@@ -63,6 +65,7 @@ def finish(run: Run, plan: Plan, trainer: Trainer, params: Params, progress: Pro
             params, seed, *split, progress=partial(progress, f"{prefix} metrics")
         ).items()
     }
+    metrics = _with_baselines(metrics, data)
     if "test_sampling_efficiency" in metrics:
         metrics["sampling_efficiency"] = metrics["test_sampling_efficiency"]
     if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
@@ -83,7 +86,9 @@ def finish(run: Run, plan: Plan, trainer: Trainer, params: Params, progress: Pro
             has_settled = len(run.history) >= _FEWEST_EPOCHS
             temperature = _temperature(plan, params, sample, noisy_error * has_settled)
         fitted["temperature"] = np.array(temperature)
-    if hasattr(description.model, "encode") and hasattr(description.model, "generate"):
+    if hasattr(description.model, "conditionals"):
+        fitted["class_counts"] = np.bincount(data.train.y, minlength=len(data.classes))
+    elif hasattr(description.model, "encode") and hasattr(description.model, "generate"):
         codes = compiled(description, "encode")(local.placed(params), 0, sample.x)
         fitted |= fit_mixtures(codes, sample.y)._asdict()
     if description.has_user_code:
@@ -93,6 +98,18 @@ def finish(run: Run, plan: Plan, trainer: Trainer, params: Params, progress: Pro
         description, params, fitted, config, result_row(config) | outcome, run.history
     )
     return run.finish(model, plan.data)
+
+
+def _with_baselines(metrics: dict[str, float], data: Dataset) -> dict[str, float]:
+    """Where classes are uneven an error says little alone, and with no classes it says nothing."""
+    counts = np.bincount(data.train.y, minlength=len(data.classes))
+    if len(counts) == 1:
+        return {name: value for name, value in metrics.items() if not name.endswith("error")}
+    if not data.schema and counts.max() < _UNEVEN * counts.min():
+        return {name: v for name, v in metrics.items() if not name.endswith("balanced_error")}
+    if "test_error" not in metrics:
+        return metrics
+    return metrics | {"test_baseline_error": float(np.mean(data.test.y != counts.argmax()))}
 
 
 def _classifies(plan: Plan) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from mmgen.data import given
 from mmgen.data.dataset import fingerprint
 from mmgen.data.sources import is_path
 from mmgen.errors import UserError
@@ -44,10 +45,9 @@ def run_maker(experiment: Experiment, plan: Plan) -> Callable[[Settings, str, in
 
     def make(settings: Settings, data_fingerprint: str, share: int) -> Run:
         selection = settings.selection()
-        if is_path(selection.dataset):  # In full, so that a report finds the data from any folder.
-            selection = selection._replace(
-                dataset=str(Path(selection.dataset).expanduser().resolve())
-            )
+        selection = selection._replace(
+            dataset=_in_full(selection.dataset), test_dataset=_in_full(selection.test_dataset)
+        )
         config = make_config(
             description,
             experiment=experiment.name,
@@ -67,7 +67,9 @@ def placed(runs: Sequence[Run], options: RunOptions) -> tuple[list[Run], dict[Ru
     if not options.workdir:
         return list({json.dumps(run.config): run for run in runs}.values()), {}
     results.refuse_if_foreign(options.folder)
-    for dataset in {run.config["selection"]["dataset"] for run in runs}:
+    for dataset in {
+        run.config["selection"][n] for run in runs for n in ("dataset", "test_dataset")
+    }:
         if Path(dataset) == (options.folder / "results.csv").resolve():
             raise UserError(f"The results would overwrite {dataset}. Choose another --workdir.")
     example = runs[0].settings
@@ -80,6 +82,12 @@ def placed(runs: Sequence[Run], options: RunOptions) -> tuple[list[Run], dict[Ru
         run.folder = workdir.folder_for(_prefix(run.settings), run.config)
         distinct.setdefault(run.folder, run)
     return list(distinct.values()), notes
+
+
+def _in_full(dataset: str) -> str:
+    """So that a report finds the data from any folder."""
+    is_file = is_path(dataset) and dataset != given.NAME
+    return str(Path(dataset).expanduser().resolve()) if is_file else dataset
 
 
 def _halfway(hyper: Callable[[Any, Any], Any], settings: Settings) -> Any:

@@ -122,4 +122,4 @@ class Run:
 
     def _draw(self, model: TrainedModel, data: Dataset) -> Any:
         assert self.folder
-        run_figures.draw(self.experiment.figures, self.folder, model, data)
+        run_figures.draw(self.experiment.figures, self.folder, model.on_values, data)

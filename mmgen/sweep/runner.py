@@ -13,6 +13,7 @@ import jax
 from mmgen.data.dataset import Dataset
 from mmgen.data.sources import load_dataset
 from mmgen.data.splits import Selection
+from mmgen.data.tables.columns import summary
 from mmgen.errors import UserError
 from mmgen.recipes.base import Plan, Settings
 from mmgen.records import Listener, Record
@@ -85,7 +86,12 @@ def train(
         follow(hosts, lambda index: prepared(index)[1], examples)
 
     made: dict[int, Run] = {}
+    summaries = set()
     for index, indices in enumerate(kinds.values()):
+        data = prepared(index)[0].data
+        if data.schema and (line := summary(data.schema, data.left_out)) not in summaries:
+            summaries.add(line)
+            listen(Record(line))
         make = placing.run_maker(experiment, prepared(index)[0])
         made |= {member: make(*members[member]) for member in indices}
     runs, notes = placing.placed([made[member] for member in sorted(made)], options)

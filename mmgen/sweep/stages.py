@@ -51,7 +51,7 @@ def trainers_for(plan: Plan, settings: Settings, mesh: Mesh, every_epoch: bool) 
         trainer = Trainer(
             stage,
             index,
-            data.train,
+            data.train if data.weights is None else (*data.train, data.weights),
             plan.preprocess_inputs,
             mesh,
             report_epochs=1 if every_epoch or settings.patience else epochs,
@@ -184,7 +184,11 @@ class Group:
             metrics[finishing.TEMPERATURE] = finishing.temperature_before_joining(
                 run, self.plan, params, watch
             )
-        if not trainer.stage.classifies or not run.settings.trains_classifier:
+        if (
+            not trainer.stage.classifies
+            or not run.settings.trains_classifier
+            or len(self.plan.data.classes) == 1
+        ):
             # Its errors would only alarm.
             metrics = {k: v for k, v in metrics.items() if not k.endswith(("error", "hinge"))}
         where = {

@@ -12,8 +12,6 @@ from mmgen import local
 from mmgen.protocol import STATISTICS, Batch, Keys, Masked, Model, Params, example_keys
 from mmgen.training.step import Preprocess
 
-_IMBALANCE = 3  # Beyond this ratio of class sizes, the plain error can hide a class that is lost.
-
 
 def evaluator(model: Model, preprocess: Preprocess) -> Callable[..., dict[str, float]]:
     """A function of `(params, seed, x, y, progress=None)` that gives the mean of each metric."""
@@ -34,7 +32,7 @@ def evaluator(model: Model, preprocess: Preprocess) -> Callable[..., dict[str, f
         counted = {n: v.values[v.where] if isinstance(v, Masked) else v for n, v in metrics.items()}
         means = {name: float(v.mean(dtype=np.float64)) for name, v in counted.items() if v.size}
         counts = np.bincount(y)
-        if "error" in metrics and counts.max() > _IMBALANCE * counts[counts > 0].min():
+        if "error" in metrics:
             errors = np.bincount(y, metrics["error"])
             means["balanced_error"] = float(np.mean(errors[counts > 0] / counts[counts > 0]))
         return means

@@ -40,7 +40,7 @@ class Feed:
         self,
         stage: Stage,
         stage_index: int,
-        examples: tuple[np.ndarray, np.ndarray],
+        examples: Examples,
         mesh: Mesh,
         layout: tuple[int, int],
         held_back: Bool[np.ndarray, " examples"] | None = None,

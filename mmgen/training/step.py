@@ -20,7 +20,7 @@ from mmgen.training.stage import Stage
 _COUNT = "/examples"
 
 Preprocess = Callable[[Shaped[Array, "batch *shape"]], Float[Array, "batch *shape"]]
-Examples = tuple[Shaped[Array, "examples *shape"], Int[Array, " examples"]]
+Examples = tuple[Any, ...]  # Inputs, labels, and then each example's weight if they differ.
 Totals = tuple[Params, dict[str, Float[Array, ""]]]  # The gradient, and the sum of each metric.
 
 
@@ -115,8 +115,8 @@ class Step(NamedTuple):
         indices: Int[Array, " batch"],
         positions: Int[Array, " batch"],
     ) -> tuple[Float[Array, ""], dict[str, Float[Array, ""]]]:
-        x, y = examples
-        weights = (indices >= 0).astype(float)
+        x, y, *given = examples
+        weights = (indices >= 0) * (given[0][indices] if given else 1.0)
         x, keys = self.preprocess(x[indices]), example_keys(key, positions)
         if self.stage.augments:
             image_keys, keys = split_keys(keys, 2)

@@ -19,7 +19,7 @@ from mmgen.training.evaluation import evaluator, statistician
 from mmgen.training.feed import Feed
 from mmgen.training.hosts import ALONE, Hosts
 from mmgen.training.stage import Stage
-from mmgen.training.step import Preprocess, State, Step, means
+from mmgen.training.step import Examples, Preprocess, State, Step, means
 
 _CALL_SECONDS = 1.0
 _MEASURED_EXAMPLES = 2048
@@ -49,7 +49,7 @@ class Trainer:
     Args:
         stage: What to train.
         stage_index: Its place in the plan, which seeds its randomness.
-        examples: The training inputs as they are stored, and their labels.
+        examples: The training inputs as they are stored, their labels, and any weights.
         preprocess: From stored inputs to the model's.
         mesh: The devices, from `devices.grid`.
         report_epochs: How many epochs apart metrics are reported.
@@ -63,7 +63,7 @@ class Trainer:
         self,
         stage: Stage,
         stage_index: int,
-        examples: tuple[np.ndarray, np.ndarray],
+        examples: Examples,
         preprocess: Preprocess,
         mesh: Mesh,
         *,

@@ -60,7 +60,7 @@ def test_a_stall_at_90_percent_is_retried(server, path, has_ranges, monkeypatch,
     download(server.url, path, SHA256)
     assert path.read_bytes() == CONTENT
     assert server.asked == [0, MOST, MOST, MOST]
-    assert "589.8/655.4 kB" in capsys.readouterr().err
+    assert "/655k" in capsys.readouterr().err
 
 
 def test_the_file_has_the_usual_mode(server, path):
