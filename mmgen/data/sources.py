@@ -66,8 +66,8 @@ def _read(selection: Selection, data_dir: Path) -> Source:
         return images.read_folder(path, selection.image_size)
     problem = "is in no form that mmgen reads" if path.exists() else "does not exist"
     raise UserError(
-        f"--dataset={dataset} {problem}. Name one of {', '.join(builtin.NAMES)}, tfds:NAME, a table, "
-        "an .npz file, or a folder of images, IDX or SVHN files."
+        f"--dataset={dataset} {problem}. Name one of {', '.join(builtin.NAMES)}, tfds:NAME, a "
+        "table, an .npz file, or a folder of images, IDX or SVHN files."
     )
 
 

@@ -55,6 +55,8 @@ class Step(NamedTuple):
         params = self.stage.model.init(key, self.preprocess(sample[0]))
         if jax.tree.leaves(previous):
             params = self.stage.hand_over(params, previous)
+        # A weakly typed array would change its type in the first step, and compile a second time.
+        params = jax.tree.map(lambda leaf: jnp.array(leaf, jnp.result_type(leaf)), params)
         hyper = self.stage.hyper(settings, jnp.zeros(()))
         one = jnp.zeros(1, int)
         _, sums = jax.eval_shape(self._summed_loss, params, hyper, key, sample, one, one)
