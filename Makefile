@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# The extra that brings JAX's plug-in for this machine: cuda, cuda13, tpu, or none.
+ACCELERATOR ?= $(if $(shell command -v nvidia-smi),cuda,$(if $(wildcard /dev/accel0 /dev/vfio/0),tpu))
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow lint bench check-device
 
 demo: $(VENV)/.sample
 	$(BIN)/python -m experiments.mnist_cmmva --dataset=mnist_5k --epochs=40 --workdir=runs/demo
@@ -21,6 +23,9 @@ lint: $(VENV)/.lint
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks
+
+check-device: $(VENV)/.sample $(if $(ACCELERATOR),$(VENV)/.$(ACCELERATOR))
+	$(BIN)/python -m benchmarks.check_device
 
 # Installs the package with one extra, the first time and after pyproject.toml changes.
 $(VENV)/.%: pyproject.toml | $(BIN)/python

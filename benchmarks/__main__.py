@@ -5,13 +5,15 @@ import os
 import sys
 from functools import partial
 
-from benchmarks import inference, loading, solve, training
+from benchmarks import from_python, inference, loading, solve, training
 from benchmarks.timing import COMPILING, Row, device_name, isolated
 from mmgen.report.tables import markdown_table
 
 GROUPS = {
     "cmmva": partial(training.rows, training.CMMVA),
     "training": partial(training.rows, training.OTHERS),
+    "fit": from_python.rows,
+    "checkpoints": from_python.checkpoint_rows,
     "dpbn": training.dpbn_rows,
     "start": training.start_rows,
     "solve": solve.rows,

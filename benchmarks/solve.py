@@ -15,23 +15,28 @@ from mmgen.data.sources import load_dataset
 from mmgen.data.splits import Selection
 
 BATCH = 500
+PEERS = ("Optimistix", "tuned Optimistix", "PyTorch")
 
 
-def rows() -> Iterator[Row]:
+def rows(
+    sizes: tuple[int, ...] = (12, 24, 48, 128), peers: tuple[str, ...] = PEERS
+) -> Iterator[Row]:
     x = dithered(load_dataset(Selection("mnist_5k")), 255).train.x.reshape(-1, 784) / 255
     components = np.linalg.eigh(x.T @ x)[1]
     x = x[:: len(x) // BATCH]
-    for features in (12, 24, 48, 128):
+    for features in sizes:
         weights = np.ascontiguousarray(components[:, -features:])
         ours, loss = isolated(_time_jax, _mmgen, x, weights)
-        peers = {
-            "Optimistix": isolated(_time_jax, partial(_optimistix, False), x, weights),
-            "tuned Optimistix": isolated(_time_jax, partial(_optimistix, True), x, weights),
-            "PyTorch": isolated(_time_torch, x, weights, environment=TORCH_ENVIRONMENT),
+        timers = {
+            "Optimistix": partial(isolated, _time_jax, partial(_optimistix, False)),
+            "tuned Optimistix": partial(isolated, _time_jax, partial(_optimistix, True)),
+            "PyTorch": partial(isolated, _time_torch, environment=TORCH_ENVIRONMENT),
         }
-        for name, (_, theirs) in peers.items():
+        rates = {}
+        for name in peers:
+            rates[name], theirs = timers[name](x, weights)
             np.testing.assert_allclose(theirs, loss, 1e-3, err_msg=f"{name} solved it differently")
-        yield Row(f"Solve, 784→{features}", ours, {name: peer[0] for name, peer in peers.items()})
+        yield Row(f"Solve, 784→{features}", ours, rates)
 
 
 def _time_jax(reconstruct: Callable[..., Any], x: Any, weights: Any) -> tuple[float, float]:

@@ -44,7 +44,7 @@ OTHERS: list[Case] = [
 ]
 
 
-def rows(cases: list[Case]) -> Iterator[Row]:
+def rows(cases: list[Case], peers: tuple[str, ...] = ("PyTorch", "plain Flax")) -> Iterator[Row]:
     for name, module, shape, examples, epochs, changes in cases:
         with tempfile.TemporaryDirectory() as folder:
             path = write_images(Path(folder), shape, examples)
@@ -53,10 +53,12 @@ def rows(cases: list[Case]) -> Iterator[Row]:
             settings = replace(settings, feature_dropout=settings.classifier_dropout)  # As costly.
             net = settings.plan(load_dataset(Selection(str(path)))).description.model
         options = settings.normalize_contrast, settings.binarize, settings.batch_size
-        peers = {"PyTorch": in_torch("training_rate", net, *options, settings.precision)}
-        if name == "CMMVA, batch 500":
-            peers["plain Flax"] = isolated(flax_peer.training_rate, net, settings.batch_size)
-        yield Row(f"Training {name}", ours, peers)
+        rates = {}
+        if "PyTorch" in peers:
+            rates["PyTorch"] = in_torch("training_rate", net, *options, settings.precision)
+        if "plain Flax" in peers and name == "CMMVA, batch 500":
+            rates["plain Flax"] = isolated(flax_peer.training_rate, net, settings.batch_size)
+        yield Row(f"Training {name}", ours, rates)
 
 
 def dpbn_rows() -> Iterator[Row]:

@@ -14,44 +14,63 @@ from sklearn.base import (
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
 )
-from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from mmgen.data.tables import frames
 from mmgen.fitting import fit
+from mmgen.inference import inputs
 from mmgen.inference.trained import TrainedModel
 
 Table = Float[np.ndarray, "examples values"]
 
-_NUMBERS: dict[str, Any] = {"dtype": np.float32, "ensure_all_finite": "allow-nan"}
+_NUMBERS: dict[str, Any] = {"dtype": [np.float64, np.float32], "ensure_all_finite": "allow-nan"}
+_MOST_REPEATS = 4  # On average, for whole weights to be taken as repeated rows.
 
 
 class _Estimator(BaseEstimator):
     model_: TrainedModel
     random_state: Any
 
-    def impute(self, X: ArrayLike) -> Table:
-        """X with its NaNs filled, and every other value as it was."""
-        filled, X = self._apply("impute", X), np.asarray(X, float)
-        return np.where(np.isnan(X), filled, X)
+    def impute(self, X: Any) -> Any:
+        """X with its gaps filled, and all else as it was. A DataFrame comes back as one."""
+        filled = self._apply("impute", X)
+        if self.model_.columns:
+            return filled
+        x = np.where(np.isnan(x := self._validated(X, reset=False)), filled, x)
+        return frames.like(X, x, ())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
-    def _fit(self, model: str, x: np.ndarray, y: np.ndarray | None) -> Self:
+    def _fit(self, model: str, x: Any, y: np.ndarray | None, **more: Any) -> Self:
         given = {name: value for name, value in self.get_params().items() if value is not None}
         settings = {n: v for n, v in given.items() if n not in ("image_shape", "random_state")}
         seed = check_random_state(self.random_state).randint(2**31 - 1)
-        self.model_ = fit(model, x, y, progress=False, seed=seed, **settings)
+        self.model_ = fit(
+            model, x, y, progress=False, seed=seed, label_column="", **settings | more
+        )
         return self
 
-    def _apply(self, method: str, X: ArrayLike) -> Any:
+    def _validated(self, X: Any, reset: bool, **checks: Any) -> Any:
+        """An array, unless X is a DataFrame whose columns are not all numbers, or was in `fit`."""
+        if reset:
+            has_kinds = frames.is_frame(X) and any(dtype.kind not in "iuf" for dtype in X.dtypes)
+        else:
+            has_kinds = bool(self.model_.columns)
+        return validate_data(self, X, reset=reset, skip_check_array=has_kinds, **_NUMBERS, **checks)
+
+    def _apply(self, method: str, X: Any) -> Any:
         check_is_fitted(self)
-        x = validate_data(self, X, reset=False, **_NUMBERS)
+        x = self._validated(X, reset=False)
+        if len(x) > 1 or self.model_.columns:
+            return getattr(self.model_, method)(x)
         # A lone row has a faster path that rounds differently, which scikit-learn does not allow.
-        return getattr(self.model_, method)(x.repeat(2, 0) if len(x) == 1 else x)[: len(x)]
+        return getattr(self.model_, method)(x.repeat(2, 0))[:1]
 
 
 class MaxMarginClassifier(ClassifierMixin, _Estimator):
@@ -70,20 +89,35 @@ class MaxMarginClassifier(ClassifierMixin, _Estimator):
         batch_size: int | None = None,
         learning_rate: float | None = None,
         weight_decay: float | None = None,
+        class_weight: str | dict[Any, float] | None = None,
         image_shape: tuple[int, ...] | None = None,
         random_state: Any = 0,
     ) -> None:
         self.C, self.latents, self.epochs, self.batch_size = C, latents, epochs, batch_size
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
-        self.image_shape, self.random_state = image_shape, random_state
+        self.class_weight, self.image_shape = class_weight, image_shape
+        self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        x, y = validate_data(self, X, y, **_NUMBERS)
+    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+        """Trains on an array or a DataFrame. A whole `sample_weight` is that many repeats."""
+        x, y = self._validated(X, reset=True), validate_data(self, y=y, reset=False)
+        check_consistent_length(x, y)
         check_classification_targets(y)
-        self.classes_, indices = np.unique(y, return_inverse=True)
+        weights = None
+        if sample_weight is not None:
+            weights = check_array(sample_weight, ensure_2d=False, ensure_non_negative=True)
+            if weights.shape != y.shape:
+                raise ValueError(f"sample_weight has shape {weights.shape}, and y has {y.shape}.")
+        rows, weights = _training_rows(x, y, weights)
+        x = x.iloc[rows] if frames.is_frame(x) else x[rows]
+        self.classes_, indices = np.unique(y[rows], return_inverse=True)
         if self.image_shape:
             x = x.reshape(len(x), *(*self.image_shape, 1)[:3])
-        return self._fit("cmmva", x, indices)
+        more: dict[str, Any] = {"sample_weight": weights}
+        if isinstance(self.class_weight, dict):
+            by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=y[rows])
+            more["class_weight"] = dict(enumerate(by_class))
+        return self._fit("cmmva", x, indices, **more)
 
     def decision_function(self, X: ArrayLike) -> Float[np.ndarray, "examples ..."]:
         """A score for each class. With two classes, the second's less the first's."""
@@ -95,6 +129,7 @@ class MaxMarginClassifier(ClassifierMixin, _Estimator):
         return self._apply("probabilities", X)
 
     def predict(self, X: ArrayLike) -> Shaped[np.ndarray, " examples"]:
+        """The class with the highest score."""
         indices = self._apply("predict", X)
         return self.classes_[indices]
 
@@ -117,23 +152,55 @@ class MaxEntAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Esti
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        x = validate_data(self, X, ensure_min_features=2, **_NUMBERS)
+        """Trains on an array or a DataFrame."""
+        x = self._validated(X, reset=True, ensure_min_features=2)
         self._fit("dpbn", x, None)
         self._n_features_out = self.model_.description.model.sizes[-1]
         return self
 
     def transform(self, X: ArrayLike) -> Float[np.ndarray, "examples code"]:
+        """Each example's code."""
         return self._apply("features", X)
 
     def inverse_transform(self, X: ArrayLike) -> Table:
+        """The examples that these codes stand for."""
         check_is_fitted(self)
         return self.model_.decode(check_array(X, dtype=np.float32))
 
     def score(self, X: ArrayLike, y: object = None) -> float:
-        """Minus the mean squared error of reconstruction, in the data's units."""
-        return -float(np.nanmean((self._apply("reconstruct", X) - np.asarray(X, float)) ** 2))
+        """Minus the mean squared error of reconstruction, in the data's units.
+
+        A wrong category counts as an error of one.
+        """
+        check_is_fitted(self)
+        x = inputs.as_array(self._validated(X, reset=False), self.model_.description)
+        misses = self.model_.on_values.reconstruct(x) - x
+        is_number = [column.is_number for column in self.model_.schema]
+        return -float(np.nanmean(np.where(is_number, misses, np.sign(misses)) ** 2))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
+
+
+def _training_rows(
+    x: Any, y: np.ndarray, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Which rows to train on, and their weights if whole repeats cannot stand for those.
+
+    An array's rows are sorted, so that the model does not depend on the order that they came in.
+    """
+    rows = np.arange(len(y))
+    if not frames.is_frame(x):
+        rows = np.argsort(y, kind="stable")
+        whole_rows = np.ascontiguousarray(x[rows]).view(f"V{x[0].nbytes}").ravel()
+        rows = rows[np.argsort(whole_rows, kind="stable")]
+    if weights is None:
+        return rows, None
+    if not weights.any():
+        raise ValueError("Every sample weight is zero. Give some example a weight.")
+    if not (weights % 1).any() and weights.mean() <= _MOST_REPEATS:
+        return rows.repeat(weights[rows].astype(int)), None
+    rows = rows[weights[rows] > 0]
+    return rows, weights[rows]

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 
 from mmgen.data.dataset import Dataset
 from mmgen.data.sources import load_again
+from mmgen.data.tables.columns import summary
 from mmgen.errors import UserError
 from mmgen.inference.trained import TrainedModel
-from mmgen.report import run_figures
+from mmgen.report import judging, run_figures
 from mmgen.report.comparison import Finished, trade_off
 from mmgen.report.tables import format_setting, results_cells, varied_settings
 from mmgen.store.files import write_text
@@ -22,7 +22,6 @@ from mmgen.store.folder import RunFolder
 from mmgen.store.results import locked
 
 _FIGURES = ("curves", "samples", "reconstructions", "imputations", "embedding")
-_MAX_CLASSES = 40
 
 
 def write(workdir: Path, dataset: str = "", data_dir: str = "") -> Path:
@@ -70,14 +69,18 @@ def _order(value: Any) -> tuple[float, str]:
 
 def _described(entry: Finished, load: Callable[..., Dataset]) -> dict[str, Any]:
     folder, config = entry.folder, entry.folder.read_config()
-    model, confusion, problem = TrainedModel.read(folder).on_values, None, ""
+    trained, confusion, columns, problem = TrainedModel.read(folder), None, [], ""
+    model, split = trained.on_values, "Test"
     try:
         data = load(*folder.data_reference())
     except UserError as error:
         problem = str(error)
         warnings.warn(f"Left out the figures that need data. {error}", stacklevel=1)
     else:
-        confusion = _confusion(model, data)
+        confusion, columns = judging.classification(model, data), judging.imputation(model, data)
+        split = (
+            "Test" if len(data.test.y) else "Validation" if len(data.validation.y) else "Training"
+        )
         with folder.claimed():
             lacking = [name for name in _FIGURES if not (folder.figures / f"{name}.png").exists()]
             run_figures.draw([getattr(run_figures, name) for name in lacking], folder, model, data)
@@ -89,22 +92,13 @@ def _described(entry: Finished, load: Callable[..., Dataset]) -> dict[str, Any]:
             name: _embedded(folder.figures / f"{name}.png") for name in (*_FIGURES, "data")
         },
         "confusion": confusion,
+        "columns": columns,
+        "kinds": summary(trained.schema) if trained.description.schema else "",
+        "left_out": trained.description.left_out,
+        "split": split,
         "lacks_data": bool(problem),
         "settings": {name: format_setting(value) for name, value in config["settings"].items()},
     }
-
-
-def _confusion(model: TrainedModel, data: Dataset) -> dict[str, Any] | None:
-    """Of very many classes, those with the most errors."""
-    true, predicted = data.shown.y, model.scores(data.shown.x).argmax(-1)
-    errors = np.bincount(true[true != predicted], minlength=len(data.classes))
-    shown = np.sort(np.argsort(-errors, kind="stable")[:_MAX_CLASSES])
-    counts = [np.bincount(predicted[true == k], minlength=len(errors)) for k in shown]
-    rows = [
-        (data.classes[k], [(count, count / max(row.sum(), 1)) for count in row[shown].tolist()])
-        for k, row in zip(shown, counts, strict=True)
-    ]
-    return {"rows": rows, "classes": len(errors)} if len(errors) > 1 else None
 
 
 def _embedded(path: Path) -> str:

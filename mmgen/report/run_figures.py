@@ -108,6 +108,8 @@ def imputations(folder: RunFolder, model: TrainedModel, data: Dataset) -> None:
 
 def embedding(folder: RunFolder, model: TrainedModel, data: Dataset) -> None:
     """t-SNE of the test examples' features, coloured by class."""
+    if not model.can("features"):
+        return
     from sklearn.manifold import TSNE  # Slow to import.
 
     x, y = mixed(data.shown, _EMBEDDED_EXAMPLES)

@@ -31,7 +31,8 @@ def truth():
     is_rare = np.arange(300) >= 260
     size = 1000 + 100 * rng.normal(size=300) + 600 * is_rare
     columns = {"id": range(300), "size": size, "double": 2 * size + rng.normal(size=300)}
-    columns |= {"tiny": 1e-6 * size, "noise": rng.normal(size=300), "constant": 7, "note": "a, b"}
+    columns |= {"tiny": 1e-6 * size, "noise": rng.normal(size=300), "constant": 7}
+    columns |= {"note": [f"a, {index}" for index in range(300)]}
     return pd.DataFrame(columns | {"label": np.where(is_rare, HOSTILE, "usual")})
 
 
@@ -78,7 +79,7 @@ def test_imputing_changes_the_empty_cells_alone(workdir, holed, truth, tmp_path)
 def test_samples_are_in_the_tables_units(workdir, truth, tmp_path):
     run("sample", workdir, f"--output={tmp_path / 'new.csv'}", "--n=500")
     new = pd.read_csv(tmp_path / "new.csv")
-    assert list(new) == ["size", "double", "tiny", "noise", "constant"] and len(new) == 500
+    assert list(new) == ["size", "double", "tiny", "noise", "constant", "label"] and len(new) == 500
     assert new["size"].median() == pytest.approx(truth["size"].median(), rel=0.1)
     assert new["size"].corr(new.double) > 0.9
     model = mmgen.load(workdir)
@@ -140,6 +141,15 @@ def test_the_report_stands_alone_and_shows_names_as_text(workdir, tmp_path):
     run("report", copy)
     page = Page(copy / "report.html")
     assert HOSTILE in page.text and "script" not in page.tags and "Confusion" in page.text
+    for part in (
+        "commonest class, usual, gives 13.3%",
+        "recall",
+        "Calibration",
+        "note (nearly all",
+    ):
+        assert part in page.text
+    ratio = page.text.split("Imputation by column")[1].split("doublereal")[1].split()[0][-4:]
+    assert float(ratio) < 0.6
     assert len(page.sources) == 5 and all(s.startswith("data:image/png") for s in page.sources)
 
 
