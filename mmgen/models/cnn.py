@@ -92,13 +92,16 @@ class Cnn:
 
     def _hidden(self, params: Params, x: Inputs, keys: Keys | None = None) -> tuple[Features, ...]:
         if keys is not None and (self.input_noise or self.masking):
-            # The streams below this one are for the dropout of the encoder's layers.
-            x = self._corrupted(fold_keys(keys, len(params["encoder"])), x)
+            x = self._corrupted(self._corruption_keys(params, keys), x)
         outputs = calling.apply("encoder", self.encoder, params, self._readable(x), keys)
         return self._pair(outputs, x.shape[0])
 
     def _readable(self, x: Inputs) -> Inputs:
         return x if getattr(self.encoder, "reads_missing", False) else jnp.where(jnp.isnan(x), 0, x)
+
+    def _corruption_keys(self, params: Params, keys: Keys) -> Keys:
+        """The streams below this one are for the dropout of the encoder's layers."""
+        return fold_keys(keys, len(params["encoder"]))
 
     def _corrupted(self, keys: Keys, x: Inputs) -> Inputs:
         """Each example has its own share of hidden values, from none to twice `masking`."""
