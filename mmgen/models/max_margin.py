@@ -97,9 +97,7 @@ class MaxMarginVae(Cnn):
         q = self._training_posterior(params, x, batch.y, dropout_keys)
         elbo = losses.elbo(
             latent_keys,
-            partial(
-                self._observed_log_likelihood, params, x, keys=fold_keys(dropout_keys, _DECODER)
-            ),
+            partial(self._training_log_likelihood, params, x, dropout_keys),
             q.mean,
             q.log_var,
             num_samples=self.num_samples,
@@ -220,6 +218,9 @@ class MaxMarginVae(Cnn):
 
     def _training_posterior(self, params: Params, x: Inputs, y: Array, keys: Keys) -> Encoding:
         return self.posterior(params, x, keys)
+
+    def _training_log_likelihood(self, params: Params, x: Inputs, keys: Keys, z: Latents) -> Array:
+        return self._observed_log_likelihood(params, x, z, fold_keys(keys, _DECODER))
 
     def _observed_log_likelihood(
         self, params: Params, x: Inputs, z: Latents, keys: Keys | None = None

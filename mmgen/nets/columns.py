@@ -59,7 +59,8 @@ class ColumnEncoder(nn.Module):
             jnp.clip(rank * self.segments - s, 0, 1) - 1 + (s + 0.5) / self.segments
             for s in segment
         ]
-        numbers = jnp.concatenate([z, *steps], axis=1)
+        is_least = x[:, levels == 0, 0] == 0  # A spike at zero is unlike the values next to it.
+        numbers = jnp.concatenate([z, *steps, is_least], axis=1)
         parts = [jnp.where(jnp.isnan(numbers), 0, numbers), one_hot, jnp.isnan(x[..., 0])]
         return self.network(jnp.concatenate(parts, axis=1, dtype=x.dtype), keys)
 

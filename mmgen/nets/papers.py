@@ -125,7 +125,7 @@ def column_networks(
 ) -> tuple[ColumnEncoder, ColumnDecoder]:
     """For a table whose columns are as `mmgen.nets.columns` describes. Width 256, depth 2."""
     units, depth, is_wide = sizes.width or 256, sizes.depth or 2, len(levels) > 256
-    segments = 1 if is_wide else min(max(2 ** round(math.log2(rows / 8) / 2 - 1), 2), 16)
+    segments = 1 if is_wide else min(max(2 ** round(math.log2(rows / 20) / 2), 2), 32)
     vectors = 2 if is_wide else 8
     encoder, decoder = _dense(sizes._replace(shape=(len(levels), vectors)), units, depth, 1, "silu")
     return ColumnEncoder(encoder, levels, segments), ColumnDecoder(decoder, levels, bins)

@@ -12,11 +12,11 @@ from mmgen.models.classifier import Hyper
 from mmgen.training.stage import Partial
 
 HELP = (
-    "Weights each class's hinge: balanced, by the inverse of its size; mild, by the fourth root of "
+    "Weights each class's hinge: balanced, by the inverse of its size; mild, by the eighth root of "
     'that; none; or as in {"a": 5, "b": 1}.'
 )
 
-_POWERS = {"none": 0.0, "mild": 0.25, "balanced": 1.0}
+_POWERS = {"none": 0.0, "mild": 0.125, "balanced": 1.0}
 
 
 def parse(value: Any) -> str:

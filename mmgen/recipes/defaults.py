@@ -47,14 +47,15 @@ TABLE = replace(
     MMVA,
     network=COLUMNS,
     calibration_share=_CALIBRATION_SHARE,
-    latents=32,
-    kl_weight=0.1,
-    masking=0.3,
-    input_noise=0.0,
+    latents=64,
+    masking=0.25,
+    input_noise=0.05,
     prior_variance=1.0,
-    learning_rate=5e-3,
-    shrinkage=0.1,
-    dropout=0.1,
+    learning_rate=4e-3,
+    shrinkage=0.05,
+    dropout=0.15,
+    classifier_dropout=0.15,
+    smoothing=0.7,
     class_weight="mild",
 )
 
@@ -170,10 +171,11 @@ def _needs_real_rows(chosen: Mapping[str, Any]) -> bool:
 def _table(data: Dataset) -> MaxMarginSettings:
     rows, columns = len(data.train.y), data.shape[0]
     batch_size = min(max(rows // 100, 64), 512)
-    steps = min(max(rows, 600), 6000)
+    steps = min(max(3 * rows, 2000), 8000) if columns <= 256 else min(max(rows, 300), 3000)
     return replace(
         TABLE,
-        C=round(max(columns / 4, 3.0), 1),
+        C=round(max(columns / 2, 6.0), 1),
+        kl_weight=round(min(max(3 * columns / rows, 0.03), 1), 2),
         batch_size=batch_size,
         epochs=max(math.ceil(steps / math.ceil(rows / batch_size)), 3),
     )
