@@ -14,14 +14,12 @@ from numpy.typing import ArrayLike
 
 from mmgen import local
 from mmgen.algorithms import calibration
-from mmgen.algorithms.mixture import Mixtures
 from mmgen.data import given
 from mmgen.data.dataset import ClassName
 from mmgen.data.tables import frames
 from mmgen.data.tables.columns import Column
 from mmgen.errors import UserError
-from mmgen.inference import inputs, methods
-from mmgen.inference.drawing import draw_gaps
+from mmgen.inference import inputs, methods, sampling
 from mmgen.protocol import Params
 from mmgen.store import logs
 from mmgen.store.description import Description
@@ -31,7 +29,6 @@ Examples = Float[np.ndarray, "examples *shape"]
 
 _EXPORTED = ("scores", "probabilities", "features", "encode", "decode", "reconstruct")
 _MODEL_METHODS = {"predict": "scores", "probabilities": "scores", "decode": "generate"}
-_REDRAWS = 8
 
 
 def load(run_dir: str | PathLike[str]) -> "TrainedModel":
@@ -186,26 +183,7 @@ class TrainedModel:
         self, n: int, seed: int, label: ClassName | None
     ) -> tuple[Examples, Int[np.ndarray, " n"] | None]:
         """As `sample`, with categories as indices. A table's classes come too, likewise."""
-        if n < 0:
-            raise UserError(f"The number of samples cannot be {n}.")
-        index, rng = None if label is None else self._index_of(label), np.random.default_rng(seed)
-        labels = None if index is None else np.full(n, index)
-        if "class_counts" in self.fitted:
-            counts = self.fitted["class_counts"]
-            labels = (
-                rng.choice(len(counts), n, p=counts / counts.sum()) if labels is None else labels
-            )
-            x = self._drawn(np.full((n, *self.description.example_shape), np.nan), labels, rng)
-        elif index is None:
-            x = self._run("sample", np.zeros(n), seed)
-        else:
-            x = self._run("generate", self._codes_of(index, n, rng))
-        if not np.isfinite(x).all():
-            raise UserError("This model's samples are not finite. Train it again.")
-        x = x.reshape(n, *self.description.example_shape)
-        if not self.description.label_name:
-            return x, None
-        return x, self._run("scores", x).argmax(-1) if labels is None else labels
+        return sampling.sample(self._run, self.description, self.fitted, n, seed, label)
 
     def log_likelihood(
         self, x: ArrayLike, *, num_samples: int = 100, seed: int = 0
@@ -254,8 +232,10 @@ class TrainedModel:
         is_missing = np.isnan(filled)
         if (rows := is_missing.any(tuple(range(1, filled.ndim)))).any():
             if method == "draw":
-                unknown = np.full(rows.sum(), -1)
-                answers = self._drawn(examples[rows], unknown, np.random.default_rng(seed))
+                unknown, rng = np.full(rows.sum(), -1), np.random.default_rng(seed)
+                answers = sampling.draw_gaps(
+                    self._run, self.description, examples[rows], unknown, rng
+                )
             else:
                 answers = self._run("impute", examples[rows], seed, method)
             filled[is_missing] = answers[is_missing[rows]]
@@ -338,48 +318,21 @@ class TrainedModel:
         cause = "was trained without classes" if len(self.classes) == 1 else "has no such method"
         raise UserError(f"This run's {kind} {cause}, so it has no {method}.")
 
-    def _run(self, method: str, x: np.ndarray, seed: int = 0, option: Any = None) -> np.ndarray:
-        if method != "classify_code":
+    def _run(
+        self, method: str, x: np.ndarray, seed: int = 0, option: Any = None, *labels: np.ndarray
+    ) -> np.ndarray:
+        if method not in ("classify_code", "draw_bins"):
             self._require(method)
         # One blank example stands in for none, to give the result its shape.
         rows = x if len(x) else np.zeros((1, *x.shape[1:]), x.dtype)
-        return methods.compiled(self.description, method, option)(self._placed, seed, rows)[
-            : len(x)
-        ]
-
-    def _index_of(self, label: ClassName) -> int:
-        names = [str(name) for name in self.classes]
-        if label not in self.classes and str(label) not in names:
-            raise UserError(f"The label {label!r} is not one of {', '.join(names[:50])}.")
-        return self.classes.index(label) if label in self.classes else names.index(str(label))
+        apply = methods.compiled(self.description, method, option)
+        return apply(self._placed, seed, rows, *labels)[: len(x)]
 
     def _returned(self, x: np.ndarray) -> Any:
         schema = self.description.schema
         was_frame = schema and self.config["selection"]["dataset"] == given.NAME
         is_frame = was_frame or not all(column.is_number for column in schema)
         return frames.from_values(x, schema) if is_frame else x
-
-    def _drawn(self, x: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        draw = methods.compiled(self.description, "draw_bins")
-        binned: Any = self.description.preprocessing
-        return draw_gaps(lambda x, seed, y: draw(self._placed, seed, x, y), binned, x, labels, rng)
-
-    def _codes_of(
-        self, index: int, n: int, rng: np.random.Generator
-    ) -> Float[np.ndarray, "n code"]:
-        if index not in self.fitted.get("labels", ()):
-            raise UserError(
-                "This run cannot sample that class. Its model needs encode and generate, and a "
-                "run of an earlier mmgen must be trained again, with a new tag."
-            )
-        mixtures = Mixtures(*(self.fitted[name] for name in Mixtures._fields))
-        codes, astray = mixtures.draw(rng, index, n), np.arange(n)
-        for _ in range(_REDRAWS if self.can("scores") else 0):
-            astray = astray[self._run("classify_code", codes[astray]) != index]
-            if not len(astray):
-                break
-            codes[astray] = mixtures.draw(rng, index, len(astray))
-        return codes
 
     def _answer(self, method: str, x: np.ndarray) -> np.ndarray:
         """As `_run`, but an answer that is not finite raises an error that names the example."""
