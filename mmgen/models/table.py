@@ -16,7 +16,6 @@ from mmgen.protocol import Keys, Params, fold_keys
 _LABEL = 2**14  # The stream of noise that decides whether q(z) is told the label.
 _LABEL_SHARE = 0.5
 _AVERAGED_DRAWS = 8
-POWER = 1.0
 
 
 def cell_log_likelihood(logits: Array, x: Cells) -> Float[Array, "batch columns"]:
@@ -67,7 +66,7 @@ class TableVae(MaxMarginVae):
     """
 
     likelihood: Any
-    visible_weight: float = 0.1
+    visible_weight: float = 0.3
     mean_weight: float = 4.0
 
     @property
@@ -105,12 +104,11 @@ class TableVae(MaxMarginVae):
         return q._replace(mean=q.mean + jax.nn.one_hot(labels, self.classes) @ params["labels"])
 
     def _training_log_likelihood(self, params: Params, x: Cells, keys: Keys, z: Array) -> Array:
-        """A row's hidden cells share one weight, so that few of them count as much as many."""
+        """Hidden cells count for more in a row that has few, or full rows would teach little."""
         is_hidden = self._is_hidden(self._corruption_keys(params, keys), x) & ~jnp.isnan(x[..., 0])
         share = jnp.maximum(is_hidden.sum(1, keepdims=True), 1) / x.shape[1]
-        weights = jnp.where(
-            is_hidden, (self.masking / share) ** POWER, self.visible_weight if self.masking else 1
-        )
+        visible_weight = self.visible_weight if self.masking else 1
+        weights = jnp.where(is_hidden, jnp.sqrt(self.masking / share), visible_weight)
         logits, cells = self.decode(params, z), self.likelihood.split(x)
         fits = [cell_log_likelihood(*block) for block in zip(logits, cells, strict=True)]
         if 0 in self.likelihood.levels:

@@ -54,8 +54,8 @@ TABLE = replace(
     learning_rate=4e-3,
     shrinkage=0.05,
     dropout=0.15,
-    classifier_dropout=0.15,
-    smoothing=0.7,
+    classifier_dropout=0.2,
+    smoothing=0.85,
     class_weight="mild",
 )
 
@@ -174,7 +174,8 @@ def _table(data: Dataset) -> MaxMarginSettings:
     steps = min(max(3 * rows, 2000), 8000) if columns <= 256 else min(max(rows, 300), 3000)
     return replace(
         TABLE,
-        C=round(max(columns / 2, 6.0), 1),
+        C=float(max(columns, 12)),  # The ELBO grows with the columns.
+        # On few rows, a stronger prior keeps z from holding each by heart.
         kl_weight=round(min(max(3 * columns / rows, 0.03), 1), 2),
         batch_size=batch_size,
         epochs=max(math.ceil(steps / math.ceil(rows / batch_size)), 3),
