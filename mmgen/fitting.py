@@ -4,13 +4,14 @@ import difflib
 import os
 import warnings
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from typing import Any, get_origin
 
 import numpy as np
 
+from mmgen import machine
 from mmgen.data import given
 from mmgen.data.dataset import Dataset
 from mmgen.data.splits import Selection, select
@@ -148,7 +149,9 @@ def _train(
         grid = {"test_share": [0.0], **grid, "dataset": [given.NAME]}
         load = partial(_selected, data, sample_weight)
 
-    with closing(ProgressDisplay()) as display:
+    machine.keep_freed_memory()
+    with closing(ProgressDisplay()) as display, ExitStack() as stack:
+        stack.callback(machine.release_freed_memory)
 
         def listen(record: Record) -> object:
             if progress:

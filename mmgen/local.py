@@ -34,12 +34,15 @@ def micro_batch_limit(cpu_batch: int) -> int:
     return cpu_batch if on_cpu() else _ACCELERATOR_BATCH
 
 
-def compiled(fn: Callable[..., T], one_thread: bool = False, **options: Any) -> Any:
+def compiled(
+    fn: Callable[..., T], one_thread: bool = False, quickly: bool = False, **options: Any
+) -> Any:
     """`jax.jit`, with products that are as accurate on an accelerator as on a CPU.
 
     Args:
         fn: May ask for less with `products_in`.
         one_thread: Keeps a CPU from sharing out each product, when other calls fill its cores.
+        quickly: Optimises less on a CPU, for work that takes less time than compiling it does.
         options: Those of `jax.jit`.
     """
 
@@ -48,7 +51,11 @@ def compiled(fn: Callable[..., T], one_thread: bool = False, **options: Any) -> 
         with products_in("float32"):
             return fn(*arguments)
 
-    cpu_options = _CPU_OPTIONS | ({"xla_cpu_multi_thread_eigen": False} if one_thread else {})
+    cpu_options: dict[str, Any] = dict(_CPU_OPTIONS)
+    if one_thread:
+        cpu_options["xla_cpu_multi_thread_eigen"] = False
+    if quickly:
+        cpu_options["xla_backend_optimization_level"] = 1
     is_cpu = jax.default_backend() == "cpu"
     return jax.jit(exact, compiler_options=cpu_options if is_cpu else None, **options)
 

@@ -1,5 +1,7 @@
-"""What this machine offers JAX: its CPU cores, and a folder for compiled programs."""
+"""What this machine offers JAX: its CPU cores, its memory, and a folder for compiled programs."""
 
+import ctypes
+import platform
 import warnings
 
 import jax
@@ -42,3 +44,17 @@ def cache_compilations() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     # An entry that cannot be read or written costs a compilation, and nothing else.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+
+
+def keep_freed_memory() -> None:
+    """XLA frees scratch space after each product, and glibc would hand it back to the system."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        for option, size in {trim_threshold: 2**30, top_pad: 2**26, mmap_threshold: 2**25}.items():
+            ctypes.CDLL(None).mallopt(option, size)
+
+
+def release_freed_memory() -> None:
+    """Hands back what `keep_freed_memory` has kept, for a process that goes on to other work."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

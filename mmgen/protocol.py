@@ -56,6 +56,7 @@ class Model(Protocol):
     | `handles_missing` | True if its methods take NaNs, which are otherwise imputed first |
     | `omits_missing` | True if `log_likelihood` leaves NaNs out |
     | `least_batch` | The fewest examples in a micro-batch, which is filled up to that |
+    | `is_light` | True if its training is so short that its step should be compiled quickly |
     | `is_tuned` | True to keep its convolutions as they are on a CPU |
     | `statistics(params, x, keys)` | If `params` has a part called "statistics", as for BatchNorm: its value on one batch. The trainer averages that before it evaluates or saves. |
     """  # noqa: E501

@@ -1,9 +1,7 @@
 """What a command does to its process, and a library must not."""
 
-import ctypes
 import io
 import os
-import platform
 import signal
 import sys
 import warnings
@@ -25,7 +23,7 @@ def command(when_stopped: str = "") -> Iterator[None]:
         when_stopped: What to tell a user who stops the command.
     """
     use_cpu_cores()
-    keep_freed_memory()
+    machine.keep_freed_memory()
     machine.cache_compilations()
     with messages(when_stopped):
         yield
@@ -80,14 +78,6 @@ def use_cpu_cores() -> None:
     if jax.config.values["jax_num_cpu_devices"] >= devices:
         ours.append("--xla_cpu_multi_thread_eigen=false")
     os.environ["XLA_FLAGS"] = " ".join([*(flag for flag in ours if flag not in flags), flags])
-
-
-def keep_freed_memory() -> None:
-    """XLA frees scratch space after each product, and glibc would hand it back to the system."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        for option, size in {trim_threshold: 2**30, top_pad: 2**26, mmap_threshold: 2**25}.items():
-            ctypes.CDLL(None).mallopt(option, size)
 
 
 def _interrupt(number: int, _: object) -> None:

@@ -69,6 +69,8 @@ class TableVae(MaxMarginVae):
     visible_weight: float = 0.3
     mean_weight: float = 4.0
 
+    is_light: ClassVar[bool] = True
+
     @property
     def handles_missing(self) -> bool:
         return True

@@ -171,7 +171,7 @@ def _needs_real_rows(chosen: Mapping[str, Any]) -> bool:
 def _table(data: Dataset) -> MaxMarginSettings:
     rows, columns = len(data.train.y), data.shape[0]
     batch_size = min(max(rows // 100, 64), 512)
-    steps = min(max(3 * rows, 2000), 8000) if columns <= 256 else min(max(rows, 300), 3000)
+    steps = min(max(2 * rows, 2000), 8000) if columns <= 256 else min(max(rows, 300), 3000)
     return replace(
         TABLE,
         C=float(max(columns, 12)),  # The ELBO grows with the columns.

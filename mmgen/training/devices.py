@@ -78,11 +78,15 @@ def place_rows(mesh: Mesh, spec: PartitionSpec, array: np.ndarray, rows: np.ndar
 
 
 def over_groups(
-    fn: Callable[..., Any], mesh: Mesh, in_specs: tuple[PartitionSpec, ...], out: PartitionSpec
+    fn: Callable[..., Any],
+    mesh: Mesh,
+    in_specs: tuple[PartitionSpec, ...],
+    out: PartitionSpec,
+    quickly: bool = False,
 ) -> Any:
     """Each device group runs `fn` for its members, and the results are laid out as `out`."""
     mapped = jax.shard_map(fn, mesh=mesh, in_specs=in_specs, out_specs=BY_MEMBER, check_vma=False)
-    return local.compiled(mapped, out_shardings=NamedSharding(mesh, out))
+    return local.compiled(mapped, quickly=quickly, out_shardings=NamedSharding(mesh, out))
 
 
 def sum_over_group(tree: T) -> T:

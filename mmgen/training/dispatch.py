@@ -35,7 +35,8 @@ def in_one_loop(step: Step, is_streamed: bool, mesh: Mesh) -> Advance:
         state = lax.fori_loop(0, inputs[-1], take, state)
         return state, _is_finite(state)
 
-    return devices.over_groups(advance, mesh, _specs(is_streamed), devices.EVERYWHERE)
+    is_light = getattr(step.stage.model, "is_light", False)
+    return devices.over_groups(advance, mesh, _specs(is_streamed), devices.EVERYWHERE, is_light)
 
 
 def step_by_step(step: Step, is_streamed: bool, mesh: Mesh) -> Advance:

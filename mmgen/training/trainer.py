@@ -188,4 +188,4 @@ def _compiled(step: Step, is_streamed: bool, mesh: Mesh, threads: int, on_cpu: b
     else:
         make = dispatch.in_one_loop if on_cpu else dispatch.step_by_step
         advance = make(step, is_streamed, mesh)
-    return local.compiled(init), advance, evaluator(step.stage.model, step.preprocess)
+    return local.compiled(init, quickly=True), advance, evaluator(step.stage.model, step.preprocess)
