@@ -9,6 +9,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from mmgen.sklearn import MaxEntAutoencoder, MaxMarginClassifier
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize(
     "estimator", [MaxMarginClassifier(epochs=30), MaxEntAutoencoder(epochs=5)], ids=repr

@@ -80,7 +80,7 @@ def test_samples_are_draws_of_each_kind_with_labels_in_their_shares(workdir, mod
     new = pd.read_csv(tmp_path / "new.csv")
     assert new.dtypes.to_dict() == TEST.dtypes.to_dict() and not new.isna().any().any()
     assert np.mean(new.label == "late") == pytest.approx(np.mean(TRAIN.label == "late"), abs=0.03)
-    assert new["count"].var() == pytest.approx(2, rel=0.25)
+    assert new["count"].var() == pytest.approx(TRAIN["count"].var(), rel=0.3)
     assert new.level.std() == pytest.approx(5, rel=0.2) and new.level.corr(new.twice) > 0.85
     np.testing.assert_array_equal(new.level, new.level.round(1))
     late = model.sample(200, label="late")

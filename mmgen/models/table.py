@@ -1,29 +1,23 @@
 """MMVA for tables: every column is a categorical, and the encoder does without any of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from mmgen import losses
 from mmgen.models.max_margin import Encoding, MaxMarginVae
 from mmgen.nets import noise
-from mmgen.nets.columns import Cells, Logits, blocks
+from mmgen.nets.columns import Cells, Guesses, blocks, in_column_order
 from mmgen.protocol import Keys, Params, fold_keys
 
 _LABEL = 2**14  # The stream of noise that decides whether q(z) is told the label.
 _LABEL_SHARE = 0.5
 _AVERAGED_DRAWS = 8
-
-
-def cell_log_likelihood(logits: Array, x: Cells) -> Float[Array, "batch columns"]:
-    """Of each cell's bin, and zero where it is missing."""
-    bins = x[..., 0]
-    return losses.categorical_log_likelihood(
-        logits, jnp.nan_to_num(bins).astype(int), event_ndims=0, where=~jnp.isnan(bins)
-    )
+_MOST_ROUNDS = 20
 
 
 @dataclass(frozen=True)
@@ -34,19 +28,25 @@ class Categorical:
     bins: int
 
     def log_likelihood(
-        self, outputs: Logits, x: Cells, where: Bool[Array, "batch columns 3"] | None = None
+        self, outputs: Guesses, x: Cells, where: Bool[Array, "batch columns 3"] | None = None
     ) -> Float[Array, " batch"]:
         """Of the cells that are not missing."""
-        each = (cell_log_likelihood(*block) for block in zip(outputs, self.split(x), strict=True))
-        return sum((cells.sum(1) for cells in each), jnp.zeros(()))
+        return self.by_cell(outputs, x).sum(1)
 
-    def split(self, x: Float[Array, "batch columns ..."]) -> list[Array]:
-        """The columns of each block of logits."""
-        return [x[:, columns] for columns in blocks(self.levels, self.bins)]
+    def by_cell(self, outputs: Guesses, x: Cells) -> Float[Array, "batch columns"]:
+        """The log-probability of each cell's bin, and zero where it is missing."""
+        parts = [
+            losses.categorical_log_likelihood(
+                logits, jnp.nan_to_num(own).astype(int), event_ndims=0, where=~jnp.isnan(own)
+            )
+            for logits, columns in zip(outputs.bins, blocks(self.levels, self.bins), strict=True)
+            for own in [x[:, columns, 0]]
+        ]
+        return in_column_order(parts, self.levels, self.bins)
 
-    def mean(self, outputs: Logits) -> Logits:
+    def mean(self, outputs: Guesses) -> Guesses:
         """Each bin's probability."""
-        return tuple(jax.nn.softmax(logits) for logits in outputs)
+        return outputs._replace(bins=tuple(jax.nn.softmax(logits) for logits in outputs.bins))
 
     initial_bias: ClassVar[None] = None  # The decoder counts the bins itself.
 
@@ -61,8 +61,8 @@ class TableVae(MaxMarginVae):
 
     Attributes:
         visible_weight: Of the likelihood of a cell that the encoder saw, which is easy to copy.
-        mean_weight: Of the squared error of each number's mean z-score, which training subtracts
-            from its likelihood. A categorical alone takes a near bin to be as wrong as a far one.
+        mean_weight: Of the squared error of each number's z-score, which is a Gaussian factor of
+            its likelihood. A categorical alone takes a near bin to be as wrong as a far one.
     """
 
     likelihood: Any
@@ -76,18 +76,15 @@ class TableVae(MaxMarginVae):
         return True
 
     def init(self, key: Key[Array, ""], x: Cells) -> Params:
-        own = self.likelihood.split(x)[0]  # Every column of numbers is in the first block.
-        is_in = own[..., :1] == jnp.arange(self.likelihood.bins)
-        centres = jnp.where(is_in, own[..., 2:], 0).sum(0) / jnp.maximum(is_in.sum(0), 1)
         labels = jnp.zeros((self.classes, self.latents))
-        # Each bin's mean z-score is a constant. Flat, it is spared the decay of kernels.
-        return MaxMarginVae.init(self, key, x) | {"labels": labels, "centres": centres.ravel()}
+        return MaxMarginVae.init(self, key, x) | {"labels": labels}
 
     def conditionals(
         self, params: Params, x: Cells, keys: Keys, labels: Int[Array, " batch"]
-    ) -> Logits:
+    ) -> Guesses:
         """Each bin's probability under p(x|z), for a draw from q(z|x, y). A label of -1 is none."""
-        q = self._told(params, self.posterior(params, x), labels)
+        # With its dropout on. Without, it is too sure of new rows, and draws vary too little.
+        q = self._told(params, replace(self, masking=0.0).posterior(params, x, keys), labels)
         return self.generate(params, losses.gaussian_sample(keys, q.mean, q.log_var)[0])  # type: ignore[return-value]
 
     def impute(self, params: Params, x: Cells, keys: Keys, method: str, steps: int = 0) -> Any:
@@ -97,6 +94,29 @@ class TableVae(MaxMarginVae):
         paired = jnp.concatenate([draws, 2 * q.mean - draws])
         shares = jax.lax.map(lambda z: self.generate(params, z), paired)
         return jax.tree.map(lambda each: each.mean(0), shares)
+
+    def log_likelihood(
+        self, params: Params, x: Cells, keys: Keys, num_samples: int
+    ) -> Float[Array, " batch"]:
+        """Of the bins, as rows are drawn: a few cells at a time, each given those before it.
+
+        It averages over orders of the columns, in about `num_samples` passes. Importance sampling
+        would be mostly noise, since a small `kl_weight` lets q(z) stray far from the prior.
+        """
+        rounds = min(x.shape[1], _MOST_ROUNDS)
+        orders = max(num_samples // rounds, 1)
+
+        def one_pass(index: Array) -> Float[Array, " batch"]:
+            order, turn = jnp.divmod(index, rounds)
+            turns = jax.random.permutation(jax.random.key(order), x.shape[1]) % rounds
+            q = self.posterior(params, jnp.where((turns < turn)[:, None], x, jnp.nan))
+            z = losses.gaussian_sample(fold_keys(keys, index), q.mean, q.log_var)[0]
+            return jnp.sum(
+                self.likelihood.by_cell(self.decode(params, z), x), 1, where=turns == turn
+            )
+
+        each = jax.lax.map(one_pass, jnp.arange(orders * rounds)).reshape(orders, rounds, -1).sum(1)
+        return jax.nn.logsumexp(each, axis=0) - np.log(orders)
 
     def _training_posterior(self, params: Params, x: Cells, y: Array, keys: Keys) -> Encoding:
         is_told = noise.uniform(fold_keys(keys, _LABEL), y.shape) < _LABEL_SHARE
@@ -111,13 +131,11 @@ class TableVae(MaxMarginVae):
         share = jnp.maximum(is_hidden.sum(1, keepdims=True), 1) / x.shape[1]
         visible_weight = self.visible_weight if self.masking else 1
         weights = jnp.where(is_hidden, jnp.sqrt(self.masking / share), visible_weight)
-        logits, cells = self.decode(params, z), self.likelihood.split(x)
-        fits = [cell_log_likelihood(*block) for block in zip(logits, cells, strict=True)]
-        if 0 in self.likelihood.levels:
-            centres = jax.lax.stop_gradient(params["centres"]).reshape(logits[0].shape[1:])
-            misses = jnp.sum(jax.nn.softmax(logits[0]) * centres, -1) - cells[0][..., 2]
-            fits[0] -= self.mean_weight * jnp.where(jnp.isnan(misses), 0, misses) ** 2
-        return jnp.sum(jnp.hstack(fits) * jnp.hstack(self.likelihood.split(weights)), axis=1)
+        guesses: Any = self.decode(params, z)
+        is_number = ~jnp.isnan(x[..., 2]) & (np.array(self.likelihood.levels) == 0)
+        misses = jnp.where(is_number, guesses.z_scores - x[..., 2], 0)
+        fits = self.likelihood.by_cell(guesses, x) - self.mean_weight * misses**2
+        return jnp.sum(weights * fits, axis=1)
 
     def _corrupted(self, keys: Keys, x: Cells) -> Cells:
         if self.input_noise:  # A rank's own standard deviation is about 0.3.

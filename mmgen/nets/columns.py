@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -15,7 +15,18 @@ from mmgen.nets.modules import Decoder, Encoder
 from mmgen.protocol import Keys, Params
 
 Cells = Float[Array, "batch columns 3"]  # Each cell's bin, rank and z-score, or NaNs.
-Logits = tuple[Float[Array, "batch columns bins"], ...]  # One array for each of `blocks`.
+
+
+class Guesses(NamedTuple):
+    """What the decoder says of each cell.
+
+    Attributes:
+        bins: Logits or probabilities, in one array of [batch, columns, bins] for each of `blocks`.
+        z_scores: A number's expected z-score.
+    """
+
+    bins: tuple[Float[Array, "batch columns bins"], ...]
+    z_scores: Float[Array, "batch columns"]
 
 
 def blocks(levels: Sequence[int], bins: int) -> list[Int[np.ndarray, " columns"]]:
@@ -26,6 +37,8 @@ def blocks(levels: Sequence[int], bins: int) -> list[Int[np.ndarray, " columns"]
 
 def in_column_order(parts: Sequence[Array], levels: Sequence[int], bins: int) -> Array:
     """Joins an array of [batch, columns] for each of `blocks`."""
+    if len(parts) == 1:
+        return parts[0]
     return jnp.concatenate(parts, axis=1)[:, np.argsort(np.concatenate(blocks(levels, bins)))]
 
 
@@ -69,7 +82,7 @@ class ColumnDecoder(nn.Module):
     """A column's logits are a bias, plus a few learned vectors over its bins in proportions.
 
     Attributes:
-        network: Gives those proportions, for each column.
+        network: Gives each column a z-score, and those proportions.
         levels: See the module.
         bins: See the module.
     """
@@ -82,8 +95,9 @@ class ColumnDecoder(nn.Module):
     canvas: ClassVar[tuple[int, ...]] = ()
 
     @nn.compact
-    def __call__(self, z: Float[Array, "batch latents"]) -> Logits:
-        proportions, logits, start = self.network(z), [], 0
+    def __call__(self, z: Float[Array, "batch latents"]) -> Guesses:
+        outputs, logits, start = self.network(z), [], 0
+        proportions, z_scores = outputs[..., 1:], outputs[..., 0]
         for index, columns in enumerate(blocks(self.levels, self.bins)):
             width = max(self.levels[column] or self.bins for column in columns)
             shape = len(columns), proportions.shape[-1], width
@@ -91,7 +105,7 @@ class ColumnDecoder(nn.Module):
             bias = self.param(f"bias{index}", nn.initializers.zeros, (len(columns) * width,))
             own = proportions[:, start : (start := start + len(columns))]
             logits.append(jnp.einsum("bcr,crk->bck", own, vectors) + bias.reshape(1, -1, width))
-        return tuple(logits)
+        return Guesses(tuple(logits), z_scores)
 
     @nn.nowrap
     def starting_at(self, params: Params, x: Cells, _: Callable[[Array], Array]) -> Params:

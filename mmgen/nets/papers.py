@@ -127,7 +127,9 @@ def column_networks(
     units, depth, is_wide = sizes.width or 256, sizes.depth or 2, len(levels) > 256
     segments = 1 if is_wide else min(max(2 ** round(math.log2(rows / 20) / 2), 2), 32)
     vectors = 2 if is_wide else 8
-    encoder, decoder = _dense(sizes._replace(shape=(len(levels), vectors)), units, depth, 1, "silu")
+    encoder, decoder = _dense(
+        sizes._replace(shape=(len(levels), 1 + vectors)), units, depth, 1, "silu"
+    )
     return ColumnEncoder(encoder, levels, segments), ColumnDecoder(decoder, levels, bins)
 
 

@@ -26,5 +26,5 @@ def test_a_recipe_stays_on_images_and_keeps_its_data_on_a_table(recipe):
     recipe = replace(recipe, dataset="own.csv", label_column="y", seed=3)
     assert defaults.max_margin_unless_pixels(recipe, dataset(10, 8, 8, 1)) == recipe
     dense = defaults.max_margin_unless_pixels(recipe, dataset(10, 5))
-    assert (dense.network, dense.binarize, dense.seed) == ("table", False, 3)
+    assert (dense.network, dense.binarize, dense.seed) == ("columns", False, 3)
     assert dense.selection() == recipe.selection()

@@ -56,7 +56,9 @@ def test_each_step_lowers_with_no_host_callback(bars, name):
 
 def test_a_gpu_gets_transposed_convolutions_and_one_loop_for_muon(bars):
     (text,) = lowered(MODELS["cmmva"], bars, ["cuda"])
-    kernels = re.findall(r"convolution\(%\w+, (%\w+)\).*lhs_dilate = \[2, 2\]", text)
+    kernels = re.findall(
+        r"convolution\(%\w+, (%\w+)\) dim_numbers = \[0, 1, b, f\].*lhs_dilate = \[2, 2\]", text
+    )
     assert kernels and all(f"{name} = stablehlo.reverse" in text for name in kernels)
     assert "5x64x64xf32" in text  # The Gram matrices of five kernels, together.
 

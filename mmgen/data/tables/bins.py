@@ -10,7 +10,7 @@ _FENCE = 3  # A value this many central ranges beyond the central range is an ou
 _ROWS_PER_BIN = 8
 _MOST_KNOTS = 8
 _MOST_DECIMALS = 12
-_SOFT_LIMIT = 3.0  # Of a z-score.
+_SOFT_LIMIT = 5.0  # Of a z-score.
 
 
 @dataclass(frozen=True)

@@ -18,11 +18,10 @@ from mmgen.data.tables import bins as binning
 from mmgen.data.tables.bins import Bins
 from mmgen.data.tables.columns import Column
 from mmgen.errors import UserError
-from mmgen.nets.columns import blocks, in_column_order
+from mmgen.nets.columns import Guesses, blocks, in_column_order
 from mmgen.protocol import Keys, fold_keys
 
 Values = Float[np.ndarray, "rows columns"]
-Shares = Sequence[Float[Array, "batch columns bins"]]  # One array for each of `blocks`.
 
 _MEASURED_ROWS = 200_000
 _FARTHEST = 1e6  # In standard deviations.
@@ -104,20 +103,22 @@ class Binned(_OfTables):
     def __call__(self, x: Array) -> Array:
         return x
 
-    def invert(self, shares: Shares) -> Float[Array, "batch columns"]:
-        """Each number's mean as a z-score, and each category's likeliest index."""
+    def invert(self, guesses: Guesses) -> Float[Array, "batch columns"]:
+        """Each category's likeliest index, and each number's mean as a z-score.
+
+        That is halfway between the mean of its bins and the decoder's own guess, which err apart.
+        """
         parts = []
         for columns, own in zip(
-            blocks(self.levels, self.bins), self._existing(shares), strict=True
+            blocks(self.levels, self.bins), self._existing(guesses), strict=True
         ):
             means = np.zeros(own.shape[1:], np.float32)
             for row, column in zip(means, (self.columns[j] for j in columns), strict=True):
                 if isinstance(column, Bins):
                     row[: len(column.means)] = np.subtract(column.means, column.mean) / column.scale
             is_category = np.array(self.levels)[columns] > 0
-            parts.append(
-                jnp.where(is_category, own.argmax(-1), (own * means).sum(-1) / own.sum(-1))
-            )
+            mean = (jnp.sum(own * means, -1) / own.sum(-1) + guesses.z_scores[:, columns]) / 2
+            parts.append(jnp.where(is_category, own.argmax(-1), mean))
         return in_column_order(parts, self.levels, self.bins)
 
     def decode(self, x: Any) -> Any:
@@ -133,10 +134,10 @@ class Binned(_OfTables):
         x = x.astype(float)
         return xp.stack([decoded(own, x[:, j]) for j, own in enumerate(self.columns)], axis=1)
 
-    def draw_bins(self, keys: Keys, shares: Shares) -> Int[Array, "batch columns"]:
+    def draw_bins(self, keys: Keys, guesses: Guesses) -> Int[Array, "batch columns"]:
         """A bin or a category for each cell."""
         parts = []
-        for index, own in enumerate(self._existing(shares)):
+        for index, own in enumerate(self._existing(guesses)):
             totals = jnp.cumsum(own, axis=-1)
             uniform = jax.vmap(lambda key, n=own.shape[1]: jax.random.uniform(key, (n, 1)))
             parts.append(jnp.sum(totals < uniform(fold_keys(keys, index)) * totals[..., -1:], -1))
@@ -157,12 +158,12 @@ class Binned(_OfTables):
         numbers = ((own, x[:, j]) for j, own in enumerate(self.columns) if isinstance(own, Bins))
         return sum((own.log_density_within(values) for own, values in numbers), np.zeros(len(x)))
 
-    def _existing(self, shares: Shares) -> list[Array]:
+    def _existing(self, guesses: Guesses) -> list[Array]:
         """With no share for the bins that only pad a column to its block's width."""
         counts = np.array([own if isinstance(own, int) else len(own.means) for own in self.columns])
         return [
             jnp.where(np.arange(own.shape[-1]) < counts[columns, None], own + 1e-30, 0)
-            for columns, own in zip(blocks(self.levels, self.bins), shares, strict=True)
+            for columns, own in zip(blocks(self.levels, self.bins), guesses.bins, strict=True)
         ]
 
 
