@@ -48,8 +48,8 @@ def fit(
         model: "cmmva", "mmva" or "dpbn", as in `mmgen train --model`, or an `Experiment`.
         x: An array with an example in each row, a DataFrame, or whatever `--dataset` takes. An
             array or a DataFrame is trained on whole, unless `test_share` holds some of it out.
-        y: The labels, or the name of their column. Without it there are no classes, unless a table
-            has a column called `label`.
+        y: The labels, or the name of their column. Without it, they are in a table's column
+            `label`, and an array or a DataFrame with no such column has no classes.
         validation: `(x, y)` to measure during training, and to calibrate probabilities on.
         test: `(x, y)` to measure at the end.
         sample_weight: How much each example counts in training.
@@ -146,6 +146,8 @@ def _train(
             raise UserError("Pass the data: an array, a DataFrame, a path or a data set's name.")
         grid |= {n: [v] for n, v in {"dataset": x, "label_column": y}.items() if v is not None}
     else:
+        if validation is not None:  # It replaces what a recipe would hold out.
+            grid = {"validation_size": [None], **grid}
         grid = {"test_share": [0.0], **grid, "dataset": [given.NAME]}
         load = partial(_selected, data, sample_weight)
 

@@ -26,5 +26,5 @@ class Record(NamedTuple):
     settings: Any = None
 
 
-# A true answer to a record with an `entry` stops that run's training.
+# The answer True to a record with an `entry` stops that run's training.
 Listener = Callable[[Record], object]

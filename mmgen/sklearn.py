@@ -100,7 +100,8 @@ class MaxMarginClassifier(ClassifierMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Trains on an array or a DataFrame. A whole `sample_weight` is that many repeats."""
-        x, y = self._validated(X, reset=True), validate_data(self, y=y, reset=False)
+        y = validate_data(self, y=y)  # First, since it forgets the names of the columns.
+        x = self._validated(X, reset=True)
         check_consistent_length(x, y)
         check_classification_targets(y)
         weights = None

@@ -10,6 +10,7 @@ PAGES = "".join(path.read_text() for path in sorted(ROOT.glob("docs/*.md")))
 EXAMPLES = re.findall(r"```python\n(.*?)```", PAGES, re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
 def test_the_examples_run(example, monkeypatch):
     model = mmgen.load(ROOT / "tests/store/format_1/cmmva")

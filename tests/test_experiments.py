@@ -37,6 +37,7 @@ def test_init_from_takes_the_networks_over_as_they_are(train, va, tmp_path):
         train(mnist_mmva, tmp_path, *DIGITS, f"--init_from={va}", "--latents=3")
 
 
+@pytest.mark.slow
 def test_the_default_pretraining_does_not_collapse_to_the_prior(train, tmp_path):
     flags = "--dataset=mnist_5k", "--C=0", "--epochs=0", "--pegasos_steps=100"
     (result,) = train(mnist_mmva, tmp_path, *flags)
@@ -50,6 +51,7 @@ def test_the_conditional_va_classifies_and_leaves_its_base_frozen(train, va, tmp
     np.testing.assert_array_equal(*(each["0"]["kernel"] for each in kernels))
 
 
+@pytest.mark.slow
 def test_with_c_zero_no_label_reaches_the_networks(train, bars, tmp_path):
     with np.load(bars) as data:
         x, y = data["x"], data["y"]
@@ -62,6 +64,7 @@ def test_with_c_zero_no_label_reaches_the_networks(train, bars, tmp_path):
     np.testing.assert_array_equal(*decoders)
 
 
+@pytest.mark.slow
 def test_svhn_pretrains_its_encoder_and_imputes_in_the_normalised_space(train, tmp_path, rng):
     y = np.arange(40) % 2 + 9
     x = rng.integers(0, 50, (32, 32, 3, 40), np.uint8)
@@ -82,7 +85,10 @@ def test_svhn_pretrains_its_encoder_and_imputes_in_the_normalised_space(train, t
         model.impute(images)
 
 
-@pytest.mark.parametrize("model", ["dpbn", "aec", "vae", "rbm"])
+@pytest.mark.parametrize(
+    "model",
+    ["aec", *(pytest.param(name, marks=pytest.mark.slow) for name in ("dpbn", "vae", "rbm"))],
+)
 def test_each_auto_encoder_learns_the_bars(train, bars, tmp_path, model):
     flags = f"--model={model}", "--layers=6-3", "--classes=", "--epochs=50", "--weight_decay=0"
     (result,) = train(mnist_dpbn, tmp_path, *QUICK, *flags)
@@ -91,6 +97,7 @@ def test_each_auto_encoder_learns_the_bars(train, bars, tmp_path, model):
     assert abs(mmgen.load(tmp_path).reconstruct(x) - x).mean() < 28
 
 
+@pytest.mark.slow
 def test_the_papers_route_ends_in_a_working_dpbn(train, bars, tmp_path):
     flags = "--recipe=paper", "--layers=6-3", "--classes=", "--epochs=30", "--C=1"
     (result,) = train(mnist_dpbn, tmp_path, *QUICK, *flags)

@@ -118,11 +118,17 @@ def test_a_callback_stops_training_and_the_same_call_resumes_exactly(tmp_path, h
     assert seen == whole.history[2:]
 
 
-def test_stopping_during_pretraining_still_gives_a_whole_model():
+def test_stopping_during_pretraining_still_gives_a_classifier():
     options = SMALL | {"pretrain_epochs": 5, "epochs": 3, "callback": lambda record: True}
+    options |= {"pegasos_steps": 3000}
     model = mmgen.fit(mnist_mmva.EXPERIMENT, *TRAIN, validation_share=0, **options)
     assert [record["stage"] for record in model.history] == ["vae"]
-    assert model.scores(IMAGES[:2]).shape == (2, 10)
+    assert model.metrics["train_error"] < 0.5
+
+
+def test_only_true_stops_training_and_boolean_labels_stay_boolean():
+    model = mmgen.fit("mmva", IMAGES[:200], Y[:200] > 4, epochs=2, callback=len, **SMALL)
+    assert len(model.history) == 2 and model.predict(IMAGES[:3]).dtype == bool
 
 
 def test_patience_stops_when_validation_stops_improving():
@@ -152,6 +158,7 @@ def test_a_cost_matrix_shifts_the_mistakes_and_a_kl_weight_the_kl(rng):
     assert models[0].metrics["train_kl"] > 3 * models[1].metrics["train_kl"]
 
 
+@pytest.mark.slow
 def test_the_command_and_fit_make_the_same_run(bars, tmp_path, capsys):
     flags = "--model=dpbn", "--layers=4-2", "--epochs=1", "--C=1"
     main(["mmgen", "train", f"--dataset={bars}", f"--workdir={tmp_path}", *flags])
@@ -174,6 +181,8 @@ def test_the_command_and_fit_make_the_same_run(bars, tmp_path, capsys):
         ({"patience": 2}, "with validation_share"),
         ({"validation": IMAGES}, "must be a pair"),
         ({"validation": (X, Y)}, "must agree after the first axis"),
+        ({"validation": HELD_OUT, "validation_size": 5}, "not both"),
+        ({"ignore_columns": ["a"]}, "have no names"),
         ({"y": NAMES[:5]}, "but their labels"),
         ({"learning_rate": 1e9, "epochs": 3}, "try a lower learning_rate"),
     ],

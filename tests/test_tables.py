@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 import mmgen
 from mmgen.cli.main import main
+from mmgen.data import given as in_memory
+from mmgen.data.splits import Selection
 from mmgen.data.tables import bins
 from mmgen.errors import UserError
 from mmgen.sklearn import MaxEntAutoencoder, MaxMarginClassifier
@@ -145,6 +147,7 @@ def test_the_estimators_take_text_categorical_and_nullable_columns(estimator):
     assert (filled.date == 20240517).all() and np.mean(filled.flag == TRAIN.flag[1:]) > 0.9
 
 
+@pytest.mark.slow
 def test_class_and_sample_weights_move_the_boundary(rng):
     x = rng.normal(size=(600, 2))
     y = np.where(x[:, 0] + rng.normal(size=600) > 1.2, "rare", "usual")
@@ -171,3 +174,17 @@ def test_bins_are_few_and_a_draw_stays_in_its_bin(seed, rows, spike, decimals):
     np.testing.assert_array_equal(fitted.encode(fitted.draw(index, rng.random(200)))[0], index)
     if np.mean(values == 0) > 0.3 and rows > 100:
         assert fitted.knots[0][-1] == 0
+
+
+@pytest.mark.parametrize("how", [{"y": TEST.label}, {"label_column": "last"}, {"y": "LABEL"}, {}])
+def test_a_frames_label_is_never_among_its_values(how):
+    selection = Selection("", label_column=how.get("label_column", "label"))
+    source = in_memory.source(TEST, how.get("y"), None, None, selection)
+    assert source.classes == ("early", "late") and source.columns == tuple(TEST)[:-1]
+
+
+def test_training_goes_on_from_a_run_with_that_runs_bins(workdir, model):
+    again = mmgen.fit("mmva", TEST, init_from=workdir, epochs=0, progress=False)
+    np.testing.assert_allclose(again.scores(TRAIN), model.scores(TRAIN), atol=1e-5)
+    with pytest.raises(UserError, match="other columns or categories"):
+        mmgen.fit("mmva", TEST.iloc[:, ::-1], init_from=workdir, progress=False)

@@ -92,6 +92,7 @@ def test_data_is_likelier_than_its_transpose(model, x):
     assert real.min() > fake.max()
 
 
+@pytest.mark.slow
 def test_the_imputation_table(workdir, tmp_path):
     runs = (str(next(workdir.glob("C1000-*"))),)
     text = imputation.run(imputation.ImputationSettings(runs=runs, workdir=tmp_path))

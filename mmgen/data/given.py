@@ -24,8 +24,23 @@ def source(x: Any, y: Any, validation: Any, test: Any, selection: Selection) -> 
         test: Likewise.
         selection: Says which of a DataFrame's columns to use, and as what.
     """
-    if y is None and frames.is_frame(x) and selection.label_column in x.columns:
-        y = selection.label_column
+    if selection.test_dataset:
+        raise UserError("--test_dataset goes with a file. Pass test=(x, y) instead.")
+    if validation is not None and selection.validation_size is not None:
+        raise UserError("Pass either validation or --validation_size, and not both.")
+    if not frames.is_frame(x) and (selection.ignore_columns or selection.categories):
+        raise UserError("An array's columns have no names. Pass a DataFrame to name some.")
+    if y is None and frames.is_frame(x):
+        names = [str(name).strip().lower() for name in x.columns]
+        is_absent = selection.label_column == "label" and "label" not in names
+        y = None if is_absent else selection.label_column or None
+    source = _source(x, y, validation, test, selection)
+    labels = x[y] if isinstance(y, str) and y in getattr(x, "columns", ()) else y
+    is_boolean = np.asarray(labels).dtype == bool
+    return source._replace(classes=tuple(map(bool, source.classes))) if is_boolean else source
+
+
+def _source(x: Any, y: Any, validation: Any, test: Any, selection: Selection) -> Source:
     parts = {"training": (x, y)}
     for name, part in {"validation": validation, "test": test}.items():
         is_pair = isinstance(part, tuple | list) and len(part) == 2
@@ -75,13 +90,17 @@ def _from_frames(parts: dict[str, tuple[Any, Any]], selection: Selection) -> Sou
         if pair and not frames.is_frame(pair[0]):
             raise UserError(f"The {other} examples must be a DataFrame, as the training ones are.")
         if not isinstance(y, str):
-            return table.from_frame(x, y, selection.ignore_columns, *columns, pair)
+            # Labels that were taken from the frame may still be in it.
+            own = [y.name] if getattr(y, "name", None) in list(x.columns) else []
+            return table.from_frame(x, y, [*selection.ignore_columns, *own], *columns, pair)
         frame = pair and (
             pair[0] if isinstance(pair[1], str) else pair[0].assign(**{y: np.asarray(pair[1])})
         )
         return table.read(x, y, selection.ignore_columns, True, *columns, frame)
 
     source = read("test")
+    if source.label_name in source.columns:
+        source = source._replace(label_name=f"{source.label_name} (class)")
     if "validation" not in parts:
         return source
     held_out: Any = read("validation").test

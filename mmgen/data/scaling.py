@@ -11,10 +11,10 @@ from mmgen.data.tables.columns import Column
 from mmgen.data.tables.encoding import Binned, Expanded
 from mmgen.data.values import CellError, check_finite, check_markers, extent
 from mmgen.errors import UserError
+from mmgen.nets.columns import WIDE_TABLE
 
 _WHITES = (1, 255, 65535)
 _FEWEST_ALIKE = 32
-_WIDE_TABLE = 256
 _MEASURED_EXAMPLES = 200_000
 _COMPARED_VALUES = 2**20
 # By how many of its own standard deviations a row or column must differ from the next to be in
@@ -90,7 +90,7 @@ def standardized(data: Dataset, data_range: str = "real") -> Standardized | Expa
 def binned(data: Dataset) -> Binned:
     """Cuts each column of numbers into bins: at most 32, and fewer in a very wide table."""
     schema = data.schema or [Column("", "real")] * data.shape[0]
-    return Binned.fit(data.train.x, schema, 32 if len(schema) <= _WIDE_TABLE else 8)
+    return Binned.fit(data.train.x, schema, 32 if len(schema) <= WIDE_TABLE else 8)
 
 
 def _expanded(data: Dataset, data_range: str) -> Expanded:

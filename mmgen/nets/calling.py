@@ -69,11 +69,12 @@ def _call(
     modes = _modes(module, keys)
     if getattr(module, "is_tuned", False):
         return module.apply(variables, x, **modes, mutable=["batch_stats"])
-    key = jax.random.key(0) if keys is None else keys[0]
-    rngs = {"params": key, "dropout": key}
-    return tuned(
-        lambda: module.apply(variables, x, **modes, rngs=rngs, mutable=["batch_stats"]), keys
-    )
+
+    def call(key: Any = None) -> Any:
+        rngs = dict.fromkeys(("params", "dropout"), jax.random.key(0) if key is None else key)
+        return module.apply(variables, x, **modes, rngs=rngs, mutable=["batch_stats"])
+
+    return tuned(call, keys)
 
 
 def _modes(module: nn.Module, keys: Keys | None) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from jaxtyping import Array, Float, Int
 from mmgen.nets.modules import Decoder, Encoder
 from mmgen.protocol import Keys, Params
 
+WIDE_TABLE = 256  # With more columns, each gets a smaller share of the networks.
+
 Cells = Float[Array, "batch columns 3"]  # Each cell's bin, rank and z-score, or NaNs.
 
 

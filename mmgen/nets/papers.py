@@ -5,7 +5,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from mmgen.errors import UserError
-from mmgen.nets.columns import ColumnDecoder, ColumnEncoder
+from mmgen.nets.columns import WIDE_TABLE, ColumnDecoder, ColumnEncoder
 from mmgen.nets.layers import Conv, Dense, Grid, Layer
 from mmgen.nets.modules import Decoder, Encoder
 
@@ -121,12 +121,11 @@ def table(sizes: Sizes) -> Networks:
 
 
 def column_networks(
-    sizes: Sizes, levels: tuple[int, ...], bins: int, rows: int
+    sizes: Sizes, levels: tuple[int, ...], bins: int
 ) -> tuple[ColumnEncoder, ColumnDecoder]:
     """For a table whose columns are as `mmgen.nets.columns` describes. Width 256, depth 2."""
-    units, depth, is_wide = sizes.width or 256, sizes.depth or 2, len(levels) > 256
-    segments = 1 if is_wide else min(max(2 ** round(math.log2(rows / 20) / 2), 2), 32)
-    vectors = 2 if is_wide else 8
+    units, depth, is_wide = sizes.width or 256, sizes.depth or 2, len(levels) > WIDE_TABLE
+    segments, vectors = (1, 2) if is_wide else (16, 8)
     encoder, decoder = _dense(
         sizes._replace(shape=(len(levels), 1 + vectors)), units, depth, 1, "silu"
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 from mmgen.data.dataset import Dataset
 from mmgen.data.scaling import white_level
+from mmgen.nets.columns import WIDE_TABLE
 from mmgen.recipes.base import Settings
 from mmgen.recipes.dpbn import DpbnSettings
 from mmgen.recipes.max_margin import MaxMarginSettings
@@ -48,8 +49,8 @@ TABLE = replace(
     network=COLUMNS,
     calibration_share=_CALIBRATION_SHARE,
     latents=64,
-    masking=0.25,
-    input_noise=0.05,
+    masking=0.3,
+    input_noise=0.0,
     prior_variance=1.0,
     learning_rate=4e-3,
     shrinkage=0.05,
@@ -161,19 +162,18 @@ def max_margin_unless_pixels(
 
 
 def _needs_real_rows(chosen: Mapping[str, Any]) -> bool:
-    has_own = chosen.get("encoder") or chosen.get("decoder")
-    is_other = (
-        chosen.get("network", COLUMNS) != COLUMNS or chosen.get("features", "hidden") != "hidden"
-    )
-    return bool(has_own or is_other)
+    suited = {"encoder": None, "decoder": None, "network": COLUMNS, "features": "hidden"}
+    return any(chosen.get(name, v) != v for name, v in (suited | {"pretrain": "vae"}).items())
 
 
 def _table(data: Dataset) -> MaxMarginSettings:
     rows, columns = len(data.train.y), data.shape[0]
     batch_size = min(max(rows // 100, 64), 512)
-    steps = min(max(2 * rows, 2000), 8000) if columns <= 256 else min(max(rows, 300), 3000)
+    recipe, steps = TABLE, min(max(2 * rows, 2000), 8000)
+    if columns > WIDE_TABLE:
+        recipe, steps = replace(TABLE, learning_rate=1e-3, masking=0.4), min(max(rows, 300), 3000)
     return replace(
-        TABLE,
+        recipe,
         C=float(max(columns, 12)),  # The ELBO grows with the columns.
         # On few rows, a stronger prior keeps z from holding each by heart.
         kl_weight=round(min(max(3 * columns / rows, 0.03), 1), 2),

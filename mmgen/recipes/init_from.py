@@ -55,13 +55,19 @@ def starting_weights(
     return start | {name: params[name] for name in ("classifier", "labels") if name in params}
 
 
-def preprocessing_of(origin: str, data: Dataset) -> Preprocessing | None:
-    """That of the run, if it was fitted to data of this form. Its weights expect no other."""
+def preprocessing_of(origin: str, data: Dataset, own: Preprocessing) -> Preprocessing:
+    """The run's own scaling or bins in place of `own`, since its weights expect no others."""
     if not origin or not (folder := _run(origin)) or white_level(data):
-        return None
+        return own
     theirs = from_json(folder.read_config()["trained"])
-    is_alike = theirs and (theirs.example_shape, theirs.schema) == (data.example_shape, data.schema)
-    return theirs.preprocessing if is_alike and hasattr(theirs.preprocessing, "low") else None
+    if not theirs or type(theirs.preprocessing) is not type(own):
+        return own
+    if theirs.schema != data.schema:
+        raise UserError(
+            f"--init_from={origin} was trained on other columns or categories. Give the table the "
+            "same ones, in the same order."
+        )
+    return theirs.preprocessing if theirs.example_shape == data.example_shape else own
 
 
 def _run(origin: str) -> RunFolder | None:

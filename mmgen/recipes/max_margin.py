@@ -86,7 +86,7 @@ class MaxMarginSettings(CnnSettings):
         return CnnSettings.resolved(own, data)
 
     def plan(self, data: Dataset) -> Plan:
-        preprocessing = preprocessing_of(self.init_from, data) or self.preprocessing(data)
+        preprocessing = preprocessing_of(self.init_from, data, self.preprocessing(data))
         model = self.vae(data, preprocessing)
         joint = self.stage("max-margin", model, data)
         if self.init_from:
@@ -165,7 +165,7 @@ class MaxMarginSettings(CnnSettings):
                 "an encoder, a decoder, --features or --binarize, pass --network=table."
             )
         sizes = Sizes(data.shape, 1, self.dropout, self.feature_dropout, self.width, self.depth)
-        encoder, decoder = column_networks(sizes, table.levels, table.bins, len(data.train.y))
+        encoder, decoder = column_networks(sizes, table.levels, table.bins)
         likelihood: Any = Categorical(table.levels, table.bins)
         return TableVae(
             encoder=encoder,

@@ -35,7 +35,14 @@ def calibration_rows(plan: Plan, settings: Settings) -> Bool[np.ndarray, " examp
     data, last = plan.data, plan.stages[-1]
     count = min(round(settings.calibration_share * len(data.train.y)), _MOST_HELD_BACK)
     is_needed = _classifies(plan) and not len(data.validation.y) and last.epochs >= _FEWEST_EPOCHS
-    return held_back(data.train.y, count) if is_needed and count >= _FEWEST_HELD_BACK else None
+    if not is_needed or count < _FEWEST_HELD_BACK:
+        return None
+    # Repeats of a row, which stand for its weight, are held back together.
+    x, y = data.train
+    rows = np.ascontiguousarray(x).reshape(len(x), -1).view(f"V{x[0].nbytes}").ravel()
+    is_first = np.append(True, rows[1:] != rows[:-1])
+    is_held = held_back(y[is_first], round(count * is_first.mean()))[np.cumsum(is_first) - 1]
+    return is_held if is_held.any() else None
 
 
 def temperature_before_joining(run: Run, plan: Plan, params: Params, progress: Progress) -> float:
@@ -51,7 +58,10 @@ def temperature_before_joining(run: Run, plan: Plan, params: Params, progress: P
 
 def finish(run: Run, plan: Plan, trainer: Trainer, params: Params, progress: Progress) -> None:
     """Measures the last parameters, and ends the run with its model or with a failure."""
-    untouched, params = params, plan.finish(plan, params, run.settings, progress)
+    settings, untouched = run.settings, params
+    if run.is_stopped and run.history[-1]["stage_index"] < trainer.stage_index:
+        settings = replace(settings, C=0.0)  # Nothing has trained its classifier, so Pegasos does.
+    params = plan.finish(plan, params, settings, progress)
     data, seed = plan.inputs, run.settings.seed
     metrics = {
         f"{prefix}_{name}": value

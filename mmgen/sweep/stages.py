@@ -205,8 +205,10 @@ class Group:
             run = self.runs[member]
             record = Record(stage.name, step, trainer.steps, stage.epochs, trainer.examples)
             wants_stop = self.listen(record._replace(entry=entry or None, settings=run.settings))
+            # Not whatever is truthy: a callback may return what its last call did, such as a count.
+            is_true = isinstance(wants_stop, bool | np.bool_ | jax.Array) and bool(wants_stop)
             is_at_end = trainer is self.trainers[-1] and step == trainer.steps
-            run.is_stopped |= bool(wants_stop and entry) and not is_at_end
+            run.is_stopped |= is_true and bool(entry) and not is_at_end
 
     def _is_over(self, trainer: Trainer, member: int) -> bool:
         """Whether a callback has stopped this member, or its `patience` has run out."""

@@ -55,6 +55,7 @@ def test_importance_sampled_likelihood(model, mnist, rng):
     assert estimate.mean() == pytest.approx(-82.6, abs=0.7)
 
 
+@pytest.mark.slow
 def test_pegasos(model, mnist):
     kernel, bias = pegasos(jax.random.key(0), model.features(mnist.train.x), mnist.train.y, 10)
     predicted = (model.features(mnist.test.x) @ kernel + bias).argmax(-1)

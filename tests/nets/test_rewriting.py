@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+from mmgen.nets import calling
 from mmgen.nets.cpu.rewriting import tuned
 
 KEY = jax.random.key(0)
@@ -81,8 +82,8 @@ def test_an_accelerator_keeps_the_convolution(rng):
 
 def test_dropout_follows_each_examples_key_and_not_its_batch():
     def masks(keys):
-        def draw():
-            first, second = jax.random.split(keys[0])
+        def draw(key):
+            first, second = jax.random.split(key)
             return [jax.random.bernoulli(k, 0.3, (len(keys), 2000)) for k in (first, second, first)]
 
         return np.array(tuned(draw, keys))
@@ -93,3 +94,19 @@ def test_dropout_follows_each_examples_key_and_not_its_batch():
     np.testing.assert_array_equal(whole[0], whole[2])
     assert whole.mean() == pytest.approx(0.3, abs=0.01)
     assert abs(np.corrcoef(whole[:2].reshape(12, -1)) - np.eye(12)).max() < 0.1
+
+
+def test_flaxs_dropout_is_such_a_draw_and_a_fixed_random_matrix_is_not():
+    class Net(nn.Module):
+        @nn.compact
+        def __call__(self, x, train):
+            fixed = jax.random.normal(jax.random.key(1), (4, 50))
+            return nn.Dropout(0.5, deterministic=not train)(x), fixed
+
+    keys = jax.random.split(KEY, 4)
+    (whole, fixed), (part, _) = (
+        calling.apply("net", Net(), {"net": {}}, jnp.ones((len(own), 50)), own)
+        for own in (keys, keys[2:])
+    )
+    np.testing.assert_array_equal(part, whole[2:])
+    np.testing.assert_array_equal(fixed, jax.random.normal(jax.random.key(1), (4, 50)))

@@ -23,22 +23,26 @@ from mmgen.protocol import Keys, fold_keys
 T = TypeVar("T")
 Rule = Callable[..., list[Any] | None]  # From an equation and its inputs. None leaves it as it is.
 
+_REPLACED = ("conv_general_dilated", "reduce_window_max", "random_bits")
 _FIRST_STREAM = 2**16  # Above those that models fold into the same keys.
 
 
-def tuned(fn: Callable[[], T], keys: Keys | None = None) -> T:
-    """`fn()`, with our convolutions and pooling on a CPU.
+def tuned(fn: Callable[..., T], keys: Keys | None = None) -> T:
+    """What `fn` returns, computed with our convolutions and pooling on a CPU.
 
     Args:
-        fn: Takes its arrays from its closure.
-        keys: One for each example. Random draws whose first axis is the batch, such as dropout's,
-            then come from these, and so do not depend on how a batch is divided.
+        fn: Takes its arrays from its closure. With `keys`, it is called with one random key.
+        keys: One for each example. Draws from `fn`'s key whose first axis is the batch, such as
+            dropout's, then come from these, and so do not depend on how a batch is divided.
     """
     rules: dict[str, Rule] = {"conv_general_dilated": _conv, "reduce_window_max": _pool}
+    derived = [] if keys is None else [keys[0]]  # Its key, and then all the keys made from that.
     if keys is not None:
-        rules["random_bits"] = partial(_random_bits, keys, [])
-    traced, shapes = jax.make_jaxpr(fn, return_shape=True)()
-    outputs = _evaluate(rules, traced.jaxpr, traced.consts)
+        rules["random_bits"] = partial(_random_bits, keys, derived)
+        rules |= dict.fromkeys(("random_fold_in", "random_split"), partial(_derive, derived))
+        rules |= dict.fromkeys(("slice", "squeeze", "unstack"), partial(_derive, derived))
+    traced, shapes = jax.make_jaxpr(fn, return_shape=True)(*derived)
+    outputs = _evaluate(rules, traced.jaxpr, traced.consts, *derived)
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
@@ -75,7 +79,7 @@ def _bind(equation: core.JaxprEqn, *inputs: Any, **changes: Any) -> list:
 def _nested(rules: dict[str, Rule], equation: core.JaxprEqn, *inputs: Any) -> list | None:
     """Looks inside `jit`, `checkpoint` and `scan`."""
     name, inner = equation.primitive.name, equation.params.get("jaxpr")
-    if inner is None or not has_operation(getattr(inner, "jaxpr", inner), *rules):
+    if inner is None or not has_operation(getattr(inner, "jaxpr", inner), *_REPLACED):
         return None
     if name == "jit":
         return _evaluate(rules, inner.jaxpr, inner.consts, *inputs)
@@ -83,9 +87,7 @@ def _nested(rules: dict[str, Rule], equation: core.JaxprEqn, *inputs: Any) -> li
         body = partial(_evaluate, rules, inner, ())
         return jax.checkpoint(body, policy=equation.params["policy"])(*inputs)
     if name == "scan":
-        # Each turn must draw afresh, so its draws stay with the function's own keys.
-        layers = {name: rule for name, rule in rules.items() if name != "random_bits"}
-        body = partial(_evaluate, layers, inner.jaxpr, inner.consts)
+        body = partial(_evaluate, rules, inner.jaxpr, inner.consts)
         return _bind(equation, *inputs, jaxpr=jax.make_jaxpr(body)(*inner.in_avals))
     return None
 
@@ -130,11 +132,18 @@ def _pool(equation: core.JaxprEqn, x: Array) -> list | None:
     return [lax.platform_dependent(x, cpu=ours, default=lambda x: _bind(equation, x)[0])]
 
 
-def _random_bits(keys: Keys, used: list, equation: core.JaxprEqn, key: Array) -> list | None:
-    """Each of the function's keys names a stream, so one that is used twice draws the same."""
-    shape = equation.params["shape"]
-    if key.ndim or equation.params["bit_width"] != 32 or shape[:1] != keys.shape:
+def _derive(derived: list, equation: core.JaxprEqn, *inputs: Any) -> list | None:
+    if not any(inputs[0] is key for key in derived):
         return None
-    used.append(key)
-    stream = next(index for index, other in enumerate(used) if other is key)
-    return [noise.words(fold_keys(keys, _FIRST_STREAM + stream), shape)]
+    outputs = _bind(equation, *inputs)
+    derived += outputs
+    return outputs
+
+
+def _random_bits(keys: Keys, derived: list, equation: core.JaxprEqn, key: Array) -> list | None:
+    """Each derived key names a stream. Draws from any other key are left alone."""
+    shape = equation.params["shape"]
+    streams = [index for index, other in enumerate(derived) if other is key]
+    if not streams or key.ndim or equation.params["bit_width"] != 32 or shape[:1] != keys.shape:
+        return None
+    return [noise.words(fold_keys(keys, _FIRST_STREAM + streams[0]), shape)]
