@@ -21,9 +21,9 @@ FOLDERS = sorted(config.parent for config in Path(__file__).parent.glob("format_
     "folder", FOLDERS, ids=lambda folder: f"{folder.parent.name}-{folder.name}"
 )
 def test_an_old_run_gives_the_answers_that_it_gave(folder):
-    model, expected = mmgen.load(folder), np.load(folder.parent / "expected.npz")
+    model, expected = mmgen.load(folder).on_values, np.load(folder.parent / "expected.npz")
     assert model.classes == ("cat", "dog")
-    for method in filter(model.can, ("scores", "reconstruct")):
+    for method in filter(model.can, ("scores", "reconstruct", "probabilities")):
         answer = getattr(model, method)(expected["x"])
         np.testing.assert_allclose(answer, expected[f"{folder.name}/{method}"], 1e-3, 1e-4)
 
