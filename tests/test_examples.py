@@ -12,6 +12,7 @@ def run(name):
     return runpy.run_path(str(EXAMPLES / name))
 
 
+@pytest.mark.slow
 def test_a_flax_model_learns_from_our_losses():
     names = run("flax_model.py")
     assert names["error"] < 0.12 and names["elbo"].mean() > -27  # The mean image gives -27.3.
@@ -22,6 +23,7 @@ def test_a_layer_trains_through_the_solve():
     assert errors[-1] < 0.25 * errors[0]
 
 
+@pytest.mark.slow
 def test_a_table_with_holes_is_classified_and_filled():
     names = run("table_with_holes.py")
     assert names["accuracy"] > 0.9 and names["mse"] < 0.8

@@ -118,6 +118,7 @@ def test_a_callback_stops_training_and_the_same_call_resumes_exactly(tmp_path, h
     assert seen == whole.history[2:]
 
 
+@pytest.mark.slow
 def test_stopping_during_pretraining_still_gives_a_classifier():
     options = SMALL | {"pretrain_epochs": 5, "epochs": 3, "callback": lambda record: True}
     options |= {"pegasos_steps": 3000}
@@ -149,6 +150,7 @@ def test_a_grid_is_the_same_fits_one_by_one():
     )
 
 
+@pytest.mark.slow
 def test_a_cost_matrix_shifts_the_mistakes_and_a_kl_weight_the_kl(rng):
     x = rng.normal(size=(1000, 2, 2))
     y = x[:, 0, 0] + rng.normal(size=1000) > 0

@@ -108,6 +108,7 @@ def test_a_new_process_opens_the_run_only_once_it_has_the_classes(
     assert [int(line.split(",")[0]) for line in out.split()[1:]] == data[1].tolist(), error
 
 
+@pytest.mark.slow
 def test_a_report_shows_their_run(models, workdir):
     main(["mmgen", "report", str(workdir)])
     assert "Residual" in (workdir / "report.html").read_text()
@@ -132,6 +133,7 @@ def test_a_run_folder_imports_nothing_and_calls_only_networks(models, tmp_path, 
     assert "this" not in sys.modules
 
 
+@pytest.mark.slow
 def test_edited_code_is_a_new_run_and_cannot_open_the_old_one(data, tmp_path, capsys):
     def defined(activation):
         class Edited(nn.Module):

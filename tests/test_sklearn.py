@@ -18,6 +18,7 @@ def test_the_estimator_protocol(estimator):
     assert sum(check["status"] == "passed" for check in check_estimator(estimator)) > 40
 
 
+@pytest.mark.slow
 def test_a_search_over_a_pipeline_compiles_once(monkeypatch):
     from mmgen.models.max_margin import MaxMarginVae
 

@@ -138,6 +138,7 @@ def test_a_file_with_no_header_and_no_label_has_no_error_rate(tmp_path, capsys):
 @pytest.mark.parametrize(
     "estimator", [MaxMarginClassifier(epochs=150), MaxEntAutoencoder(4, epochs=40)], ids=repr
 )
+@pytest.mark.slow
 def test_the_estimators_take_text_categorical_and_nullable_columns(estimator):
     kinds = {"count": "Int64", "flag": "boolean", "colour": "category"}
     x, holed = (frame.drop(columns="label").astype(kinds) for frame in (TEST, TRAIN[1:]))

@@ -77,6 +77,7 @@ def test_the_wrong_shape_or_units_get_a_message(model, x, spoil, message):
         model.predict(spoil(x))
 
 
+@pytest.mark.slow
 def test_impute_continues_the_bar_and_changes_nothing_else(model, x):
     damaged = x + 0.1 * (x < 255)
     damaged[::2, :, :3] = np.nan

@@ -76,7 +76,7 @@ class TableVae(MaxMarginVae):
         return True
 
     def init(self, key: Key[Array, ""], x: Cells) -> Params:
-        labels = jnp.zeros((self.classes, self.latents))
+        labels = 0.5 * jax.random.normal(jax.random.fold_in(key, 0), (self.classes, self.latents))
         return MaxMarginVae.init(self, key, x) | {"labels": labels}
 
     def conditionals(

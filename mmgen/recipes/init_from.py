@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from mmgen.data.dataset import ClassName, Dataset
 from mmgen.data.preprocessing import Preprocessing
 from mmgen.data.scaling import white_level
+from mmgen.data.tables.columns import Column
 from mmgen.errors import UserError
 from mmgen.models.max_margin import MaxMarginVae
 from mmgen.protocol import Params
@@ -62,12 +63,17 @@ def preprocessing_of(origin: str, data: Dataset, own: Preprocessing) -> Preproce
     theirs = from_json(folder.read_config()["trained"])
     if not theirs or type(theirs.preprocessing) is not type(own):
         return own
-    if theirs.schema != data.schema:
+    if _meanings(theirs.schema) != _meanings(data.schema):
         raise UserError(
             f"--init_from={origin} was trained on other columns or categories. Give the table the "
             "same ones, in the same order."
         )
     return theirs.preprocessing if theirs.example_shape == data.example_shape else own
+
+
+def _meanings(schema: tuple[Column, ...]) -> list[tuple]:
+    """What each value stands for. Files and frames spell true and false differently."""
+    return [(column.name, [str(each).lower() for each in column.categories]) for column in schema]
 
 
 def _run(origin: str) -> RunFolder | None:

@@ -154,6 +154,7 @@ def test_the_report_stands_alone_and_shows_names_as_text(workdir, tmp_path):
 
 
 @pytest.mark.parametrize("experiment", [mnist_cmmva, mnist_cnn, mnist_dpbn])
+@pytest.mark.slow
 def test_the_papers_experiments_take_a_table(train, holed, tmp_path, experiment):
     flags = ["--classes=", "--pegasos_steps=3000"] if experiment is mnist_dpbn else []
     (result,) = train(experiment, tmp_path, f"--dataset={holed}", "--epochs=20", *flags)

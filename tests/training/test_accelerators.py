@@ -10,6 +10,7 @@ import pytest
 from experiments import mnist_cmmva, mnist_cnn, mnist_conditional_va, mnist_dpbn, mnist_mmva
 from experiments import svhn_cmmva as svhn
 from mmgen.data.sources import load_dataset
+from mmgen.nets.cpu.conv import unpool_conv
 from mmgen.recipes import defaults
 from mmgen.sweep.stages import trainers_for
 from mmgen.training import devices, dispatch
@@ -54,12 +55,8 @@ def test_each_step_lowers_with_no_host_callback(bars, name):
         assert products and all("HIGHEST" in line for line in products)
 
 
-def test_a_gpu_gets_transposed_convolutions_and_one_loop_for_muon(bars):
+def test_a_gpu_gets_one_loop_for_muon(bars):
     (text,) = lowered(MODELS["cmmva"], bars, ["cuda"])
-    kernels = re.findall(
-        r"convolution\(%\w+, (%\w+)\) dim_numbers = \[0, 1, b, f\].*lhs_dilate = \[2, 2\]", text
-    )
-    assert kernels and all(f"{name} = stablehlo.reverse" in text for name in kernels)
     assert "5x64x64xf32" in text  # The Gram matrices of five kernels, together.
 
 
@@ -92,3 +89,12 @@ def test_members_train_together_as_memory_allows_unless_they_convolve(bars, monk
     monkeypatch.setattr(devices, "memory_bytes", lambda: 2 * 100 * state)
     assert 10 < dense[0].most_members(dense[1]) < 50
     assert convolutional[0].most_members(convolutional[1]) == 1
+
+
+def test_a_gpu_sees_the_kernel_of_an_unpooling_reversed():
+    traced = jax.jit(unpool_conv, static_argnums=2).trace(
+        np.ones((5, 5, 2, 16)), np.ones((3, 3, 16, 16)), "full"
+    )
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    (kernel,) = re.findall(r"convolution\(%\w+, (%\w+)\).*lhs_dilate = \[2, 2\]", text)
+    assert f"{kernel} = stablehlo.reverse" in text
