@@ -6,6 +6,7 @@ Each `.csv` has its class in `label`. A split is a stratified 70/30.
 - Imputing: a fifth of the test cells are hidden. The error is the mean square over the numbers, in
   each column's variance, and the share of categories that are wrong.
 - Sampling: the AUC with which boosted trees tell samples from complete test rows. 0.5 is best.
+  Their distance is the median to the nearest training row, over that of test rows. Copies give 0.
 
 The last rows are means over every other table, in the order of their names. The defaults were
 chosen on the first of those halves.
@@ -22,8 +23,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.metrics import recall_score
+from sklearn.metrics import pairwise_distances_argmin_min, recall_score
 from sklearn.model_selection import StratifiedKFold, cross_val_score, train_test_split
+from sklearn.preprocessing import scale
 
 from benchmarks import table_peers
 from benchmarks.table_peers import Tool
@@ -43,6 +45,7 @@ FIGURES = {
     "imputation error": "{:.3f}",
     "wrong categories": "{:.1%}",
     "samples' AUC": "{:.3f}",
+    "samples' distance": "{:.2f}",
     "seconds to fit": "{:.1f}",
     "seconds to impute": "{:.2f}",
 }
@@ -93,7 +96,9 @@ def measured(make: Callable[[pd.DataFrame, pd.Series], Tool], split: Split) -> d
         figures |= imputation_errors(split, holed, filled)
     real = split.x_test.join(split.y_test).dropna()[:MOST_JUDGED_ROWS]
     if tool.sample and len(real) >= FEWEST_COMPLETE_ROWS:
-        figures["samples' AUC"] = detectability(real, tool.sample(len(real)))
+        drawn = tool.sample(len(real))
+        figures["samples' AUC"] = detectability(real, drawn)
+        figures["samples' distance"] = relative_distance(split.x.dropna(), real, drawn)
     return figures
 
 
@@ -119,6 +124,13 @@ def detectability(real: pd.DataFrame, drawn: pd.DataFrame) -> float:
     )
     judge = HistGradientBoostingClassifier(random_state=0)
     return cross_val_score(judge, both, is_real, cv=folds, scoring="roc_auc").mean()
+
+
+def relative_distance(train: pd.DataFrame, real: pd.DataFrame, drawn: pd.DataFrame) -> float:
+    columns = train.columns.intersection(drawn.columns)
+    rows = scale(pd.get_dummies(pd.concat([own[columns] for own in (train, real, drawn)])))
+    distances = pairwise_distances_argmin_min(rows[len(train) :], rows[: len(train)])[1]
+    return np.median(distances[len(real) :]) / np.median(distances[: len(real)])
 
 
 def report(results: dict[str, dict[str, dict[str, float]]]) -> str:

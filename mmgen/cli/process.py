@@ -44,6 +44,9 @@ def messages(when_stopped: str) -> Iterator[None]:
         yield
     except UserError as error:
         sys.exit(f"Error: {error}")
+    except BrokenPipeError:  # As after `| head`. Python would flush stdout again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
     except OSError as error:
         sys.exit(f"Error: {error}. Put that right, and run the same command again.")
     except KeyboardInterrupt as interrupt:

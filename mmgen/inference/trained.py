@@ -276,7 +276,7 @@ class TrainedModel:
             self.write(run)
 
     def write(self, folder: RunFolder, before_result: Callable[[], object] = lambda: None) -> None:
-        """Into a folder that the caller has claimed. The result comes last,."""
+        """Into a folder that the caller has claimed. The result comes last, to mark it done."""
         folder.write_config(self.config)
         folder.write_model(self.params, self.fitted)
         before_result()
