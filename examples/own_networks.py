@@ -40,7 +40,7 @@ if __name__ == "__main__":
     digits = load_digits()
     x, y = digits.images / 16, digits.target
     networks = {"encoder": Residual(), "decoder": Decoder(), "latents": 8}
-    models = mmgen.fit_grid("cmmva", x, y, test_share=0.2, C=[1, 100], epochs=10, **networks)
+    models = mmgen.fit_grid("cmmva", x, y, test_share=0.2, C=[1, 100], epochs=40, **networks)
     for model in models:
         error, elbo = model.metrics["test_error"], model.metrics["test_elbo"]
         print(f"C={model.settings['C']:g}: test error {error:.1%}, ELBO {elbo:.1f}")

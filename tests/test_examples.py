@@ -32,7 +32,8 @@ def test_a_table_with_holes_is_classified_and_filled():
 @pytest.mark.slow
 def test_own_networks_in_linen_and_nnx_are_swept():
     models = runpy.run_path(str(EXAMPLES / "own_networks.py"), run_name="__main__")["models"]
-    assert models[1].metrics["test_error"] < 0.04 and models[0].metrics["test_elbo"] > -27
+    assert models[1].metrics["test_error"] < 0.04
+    assert models[0].sample(200).std(0).mean() > 0.08  # The digits' own is 0.22.
 
 
 def test_a_new_model_gets_the_trainer(train, tmp_path):

@@ -193,3 +193,10 @@ def test_a_mistake_is_named_by_its_keyword(changes, message):
     with pytest.raises(UserError, match=message) as error:
         mmgen.fit("mmva", **{"x": TRAIN[0], "y": TRAIN[1], **SMALL, **changes})
     assert "--" not in str(error.value)
+
+
+@pytest.mark.slow
+def test_cmmva_does_not_collapse_to_the_prior_on_tiny_images():
+    digits = load_digits()
+    model = mmgen.fit("cmmva", digits.images / 16, digits.target, progress=False)
+    assert model.metrics["train_kl"] > 2

@@ -61,6 +61,7 @@ TABLE = replace(
 )
 
 _LARGEST_SMALL_IMAGE = 40
+_FEWEST_VALUES_FOR_FULL_KL = 256
 _MOST_EPOCHS = 500
 _EXAMPLES_SEEN = 1_500_000
 
@@ -113,6 +114,8 @@ def max_margin(
         settings,
         calibration_share=_CALIBRATION_SHARE,
         network="deep_convnet" if is_large else "mnist_convnet",
+        # A few pixels gain so little from z that a full KL collapses q(z|x) to the prior.
+        kl_weight=round(min(max(values / _FEWEST_VALUES_FOR_FULL_KL, 0.1), 1), 2),
         batch_size=min(max(examples // 100, 32), 200),
     )
     return replace(sized, epochs=_epochs(sized, examples, steps=1500))
