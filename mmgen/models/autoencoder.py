@@ -196,6 +196,8 @@ def _principal_layers(
         x = maxent.activation(x, data_range) if layers else x
         spread = x - x.mean(0) if layers else pre_activation(x, data_range)
         components = _top_components(spread, size)
+        # Their signs vary with the device and its threads, and a seed must mean the same start.
+        components *= jnp.where(jnp.cos(jnp.arange(len(components))) @ components < 0, -1, 1)
         weights = components @ unbatched_on_cpu(partial(jax.random.orthogonal, n=size))(layer_key)
         weights /= jnp.sqrt(jnp.var(x @ weights, axis=0).mean() + 1e-12)
         layers.append(maxent.Layer(weights, -x.mean(0) @ weights, data_range))

@@ -80,3 +80,17 @@ def test_inference_exports_with_a_symbolic_batch(rng, kind):
     exported = jax.export.export(infer)(*jax.export.symbolic_args_specs((x,), "batch, ..."))
     for ours, expected in zip(exported.call(x), infer(x), strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-4)
+
+
+def test_the_start_does_not_depend_on_the_signs_of_eigenvectors(monkeypatch):
+    x = np.random.default_rng(0).uniform(0.1, 0.9, (50, 12)).astype(np.float32)
+    model, eigh = Dpbn(sizes=(6, 3), ranges=("unit", "unit"), classes=2), jax.numpy.linalg.eigh
+    expected = jax.jit(lambda: model.init(KEY, x))()["encoder"]
+
+    def with_other_signs(matrix):
+        values, vectors = eigh(matrix)
+        return values, vectors * (-1) ** np.arange(len(values))
+
+    monkeypatch.setattr(jax.numpy.linalg, "eigh", with_other_signs)
+    found = jax.jit(lambda: model.init(KEY, x))()["encoder"]
+    np.testing.assert_allclose(found["1"]["kernel"], expected["1"]["kernel"], atol=1e-4)
