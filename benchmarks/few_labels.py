@@ -1,8 +1,8 @@
 """The defaults with most labels hidden, beside the labelled part alone and scikit-learn's methods.
 
 Each argument is a `.csv` with its class in `label`, of which a tenth of the labels are kept, or a
-data set of images, of which 1,000 are. Figures are test errors, as means over the splits.
-The peers' settings are chosen on the test set, which favours them.
+data set of images, of which 1,000 are. Figures are the test error and the balanced error,
+as means over the splits. The peers' settings are chosen on the test set, which favours them.
 """
 
 import argparse
@@ -31,8 +31,10 @@ COMPONENTS = 50
 NEIGHBOURS = (5, 15, 40)
 METHODS = ("mmgen", "labelled alone", "SelfTrainingClassifier", "LabelSpreading")
 
+Errors = tuple[float, float]  # Over the examples, and as a mean over the classes.
 
-def cases(name: str, count: int, data_dir: str) -> Iterator[tuple[Split, np.ndarray]]:
+
+def cases(name: str, count: int, data_dir: str, quota: int) -> Iterator[tuple[Split, np.ndarray]]:
     """Each split, and which of its training examples keep their labels."""
     if name.endswith(".csv"):
         own, size = splits(Path(name), count), TABLE_SHARE
@@ -41,6 +43,9 @@ def cases(name: str, count: int, data_dir: str) -> Iterator[tuple[Split, np.ndar
         parts: Any = data.train.x, data.test.x, pd.Series(data.train.y), pd.Series(data.test.y)
         own, size = iter([Split(*parts)]), IMAGE_LABELS
     for split in own:
+        if quota:  # The splits are shuffled, so each class's first rows are a random choice.
+            yield split, split.y.groupby(split.y).cumcount().to_numpy() < quota
+            continue
         rows = np.arange(len(split.y))
         # A class of one cannot be divided, so it is drawn with the commonest.
         strata = split.y.where(split.y.duplicated(keep=False), split.y.mode()[0])
@@ -48,17 +53,17 @@ def cases(name: str, count: int, data_dir: str) -> Iterator[tuple[Split, np.ndar
         yield split, np.isin(rows, kept)
 
 
-def ours(split: Split, has_label: np.ndarray, **settings: Any) -> list[float]:
-    """The error with the unlabelled examples, and without."""
+def ours(split: Split, has_label: np.ndarray, **settings: Any) -> list[Errors]:
+    """The errors with the unlabelled examples, and without."""
     hidden = split.y.astype(object).where(has_label, None)
     models = (
         mmgen.fit("cmmva", x, y, progress=False, **settings)
         for x, y in [(split.x, hidden), (split.x[has_label], split.y[has_label])]
     )
-    return [np.mean(model.predict(split.x_test) != split.y_test) for model in models]
+    return [_errors(model.predict(split.x_test), split.y_test) for model in models]
 
 
-def peers(split: Split, has_label: np.ndarray) -> list[float]:
+def peers(split: Split, has_label: np.ndarray) -> list[Errors]:
     """The least error of self-training a forest or a linear model, and of label spreading."""
     x, x_test = _numbers(split)
     classes, y = np.unique(split.y, return_inverse=True)
@@ -70,9 +75,14 @@ def peers(split: Split, has_label: np.ndarray) -> list[float]:
     )
     with warnings.catch_warnings(action="ignore"):
         return [
-            min(np.mean(classes[peer.fit(x, y).predict(x_test)] != split.y_test) for peer in group)
+            min(_errors(classes[peer.fit(x, y).predict(x_test)], split.y_test) for peer in group)
             for group in groups
         ]
+
+
+def _errors(predicted: np.ndarray, labels: pd.Series) -> Errors:
+    is_wrong = labels != predicted
+    return is_wrong.mean(), is_wrong.groupby(labels).mean().mean()
 
 
 def _numbers(split: Split) -> list[np.ndarray]:
@@ -90,11 +100,13 @@ def main() -> None:
     )
     parser.add_argument("datasets", nargs="+")
     parser.add_argument("--splits", type=int, default=3, help="of each small table")
+    parser.add_argument("--quota", type=int, default=0, help="keep this many labels of each class")
     parser.add_argument("--data_dir", default="")
     flags, rows = parser.parse_args(), []
     for name in flags.datasets:
-        own = [ours(*case) + peers(*case) for case in cases(name, flags.splits, flags.data_dir)]
-        rows.append([Path(name).stem, *(f"{error:.1%}" for error in np.mean(own, axis=0))])
+        own = cases(name, flags.splits, flags.data_dir, flags.quota)
+        means = np.mean([ours(*case) + peers(*case) for case in own], axis=0)
+        rows.append([Path(name).stem, *("{:.1%} / {:.1%}".format(*errors) for errors in means)])
         print(*rows[-1], flush=True)
     print(markdown_table(["", *METHODS], rows))
 
