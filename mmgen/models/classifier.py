@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int, Key
+from jaxtyping import Array, Bool, Float, Int, Key
 
 from mmgen import losses
 from mmgen.protocol import STATISTICS, Masked, Metrics, Params
@@ -51,6 +51,7 @@ class Hyper(NamedTuple):
         hat: The weight of its hat loss.
         balance: The weight of its pull towards the classes that are guessed too seldom.
         balance_slack: By how much, as a log ratio, a class's share may be off before it pulls.
+        guesses_count: False while the labels alone train the classifier.
         attack: The share of its full length that an adversarial step has.
         guesses: None if every example has a label.
     """
@@ -68,6 +69,7 @@ class Hyper(NamedTuple):
     hat: Scalar = 0.0
     balance: Scalar = 0.0
     balance_slack: Scalar = 0.25
+    guesses_count: Bool[Array, ""] | bool = True
     attack: Scalar = 1.0
     guesses: Guesses | None = None
 

@@ -21,7 +21,6 @@ from mmgen.settings import declarations, validated
 Chosen = Mapping[str, Any]
 Rule = Callable[[Any, Dataset, Chosen], Settings]
 
-_EVEN = 1.25
 _SMALLEST_PHOTO = 16
 _MANY_PHOTOS = 20_000
 _FEWEST_VALUES_FOR_FULL_KL = 256
@@ -103,13 +102,20 @@ def few_labels(settings: CnnSettings, data: Dataset) -> CnnSettings:
     """Where most examples have no label, the model also learns from its own guesses at them."""
     if len(data.examples.y) < 2 * len(data.train.y) or settings.consistency:
         return settings
-    guessing = replace(settings, consistency=1.0, balance=0.3, final_temperature=1.0, ramp=0.3)
-    counts = np.bincount(data.train.y)
-    if counts.max() <= _EVEN * counts.min():
-        # Even labels may be a quota from very uneven data, so the balance only stops a collapse.
-        guessing = replace(guessing, balance_slack=1.6)
+    guessing = replace(settings, consistency=1.0, balance=0.3, final_temperature=1.0, ramp=0.2)
+    # Labels are often no random draw, so their classes' shares need not be those of the data.
+    guessing = replace(guessing, guess_after=0.15)
     if not are_images(data):
-        return replace(guessing, labelled_share=0.25)
+        labels = len(data.train.y)
+        return replace(
+            guessing,
+            labelled_share=0.25,
+            consistency=0.3,  # With no distortion known to keep a class, guesses confirm themselves.
+            balance=1.0,
+            # A few labels weigh as much as all other rows, and would be learned by heart.
+            C=round(settings.C * min(labels / 500, 1), 2),
+            shrinkage=round(min(max(30 / labels, settings.shrinkage), 1), 2),
+        )
     guessing = replace(guessing, labelled_share=1 / 3)
     if settings.augment:
         return guessing
@@ -188,7 +194,8 @@ def _are_two_tone(data: Dataset) -> bool:
 def _table(data: Dataset) -> MaxMarginSettings:
     rows, columns = len(data.examples.y), data.shape[0]
     batch_size = min(max(rows // 100, 64), 512)
-    recipe, steps = TABLE, min(max(2 * rows, 2000), 8000)
+    # More steps would only learn a few labels by heart.
+    recipe, steps = TABLE, min(max(min(2 * rows, 8 * len(data.train.y)), 2000), 8000)
     if columns > WIDE_TABLE:
         recipe, steps = replace(TABLE, learning_rate=1e-3, masking=0.4), min(max(rows, 300), 3000)
     return replace(

@@ -141,6 +141,13 @@ class CnnSettings(Settings):
     balance_slack: float = setting(
         0.25, "By how much, as a log ratio, the two shares may differ before it pulls.", traced=True
     )
+    guess_after: float = setting(
+        0.0,
+        "The share of training before guesses count. The balance also accepts the classes' shares "
+        "of the guesses at that point.",
+        traced=True,
+        bounds=(0, 1),
+    )
     ramp: float = setting(
         0.1,
         "The share of training over which --consistency, --hat and --adversarial rise from zero.",
@@ -232,14 +239,16 @@ class CnnSettings(Settings):
         variance = 1.0 if self.prior_variance is None else self.prior_variance
         decay = 0.0 if self.weight_decay is None else self.weight_decay
         margin = jnp.array(self.cost) if self.cost else self.margin
-        trust = jnp.minimum(done / self.ramp, 1)  # At first the model is no better than chance.
+        # At first the model is no better than chance.
+        trust = jnp.clip((done - self.guess_after) / self.ramp, 0, 1)
         return Hyper(
             *(self.C, margin, temperature, variance, decay, num_examples),
             consistency=trust * self.consistency,
             hat=trust * self.hat,
             balance=self.balance,
             balance_slack=self.balance_slack,
-            attack=trust,
+            guesses_count=done >= self.guess_after,
+            attack=jnp.minimum(done / self.ramp, 1),
         )
 
     def coldness(self, done: Float[Array, ""]) -> Float[Array, ""]:

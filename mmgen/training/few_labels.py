@@ -1,7 +1,7 @@
 """Training on examples of which only some have a label."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,30 @@ from jaxtyping import Array, Float, Int
 
 from mmgen.data.dataset import UNLABELLED, Dataset
 from mmgen.errors import UserError
-from mmgen.models.classifier import Guesses, Hyper
+from mmgen.models.classifier import Guesses, Hyper, Scalar
 from mmgen.protocol import Batch, Keys, Params
 
-Shares = Float[Array, " classes"]
+ByClass = Float[Array, " classes"]
 
 _SHARPENING = 0.5  # The guesses' temperature, as a share of the hinge's.
 _MEMORY = 4000  # About how many guesses the running shares cover.
+
+
+class Shares(NamedTuple):
+    """Each class's share of the guesses.
+
+    Attributes:
+        running: Of the latest ones.
+        unaided: The same, as it last stood before the model learned from any guess.
+    """
+
+    running: ByClass
+    unaided: ByClass
+
+    def updated(self, total: ByClass, hyper: Hyper) -> Shares:
+        """After a step, whose guesses add up to `total`."""
+        running = (_MEMORY * self.running + total) / (_MEMORY + total.sum())
+        return Shares(running, jnp.where(hyper.guesses_count, self.unaided, running))
 
 
 @dataclass(frozen=True)
@@ -53,9 +70,9 @@ class FewLabels:
         return sum(self.counts)
 
     @property
-    def shares(self) -> Float[np.ndarray, " classes"]:
+    def label_shares(self) -> ByClass:
         """Each class's share of the labels."""
-        return np.array(self.counts, np.float32) / self.labelled
+        return jnp.array(self.counts, float) / self.labelled
 
     def split(self, batch_size: int) -> tuple[int, int]:
         """How many examples of a batch have a label, and how many have none."""
@@ -75,7 +92,7 @@ class FewLabels:
 
     def guess(
         self, model: Any, params: Params, batch: Batch, keys: Keys, hyper: Hyper, shares: Shares
-    ) -> tuple[Hyper, Shares]:
+    ) -> tuple[Hyper, ByClass]:
         """Draws a class for each example from the model's sharpened scores.
 
         Args:
@@ -84,7 +101,7 @@ class FewLabels:
             batch: The examples before any augmentation.
             keys: For the draws.
             hyper: This step's values.
-            shares: Each class's running share of the guesses.
+            shares: Of the guesses so far.
 
         Returns:
             `hyper` with the guesses, and the sum of the unlabelled examples' probabilities.
@@ -95,20 +112,20 @@ class FewLabels:
             logits = scores / jnp.maximum(_SHARPENING * hyper.temperature, 1e-3)
         is_counted = (batch.y == UNLABELLED) & (batch.weights > 0)
         total = jnp.sum(jax.nn.softmax(logits), axis=0, where=is_counted[:, None])
-        excess = jnp.log((shares + 1e-4) / (self.shares + 1e-4))
         # The labelled examples count as a whole, however few. The others count as much, or each
         # as much as a labelled one if they are the fewer.
         examples = self.labelled + self.unlabelled
         guesses = Guesses(
             labels=jax.vmap(jax.random.categorical)(keys, logits),
             clean=batch.x,
-            excess=excess - jnp.clip(excess, -hyper.balance_slack, hyper.balance_slack),
+            excess=self._excess(shares, hyper.balance_slack),
             labelled_weight=examples / self.labelled,
             unlabelled_weight=examples / max(self.labelled, self.unlabelled),
         )
         return hyper._replace(guesses=guesses), total
 
-
-def updated_shares(shares: Shares, total: Shares) -> Shares:
-    """The running shares after a step, whose guesses add up to `total`."""
-    return (_MEMORY * shares + total) / (_MEMORY + total.sum())
+    def _excess(self, shares: Shares, slack: Scalar) -> ByClass:
+        """The log ratio by which each running share lies outside the two that are plausible."""
+        running, *plausible = jnp.log(jnp.stack([*shares, self.label_shares]) + 1e-4)
+        least, most = jnp.minimum(*plausible) - slack, jnp.maximum(*plausible) + slack
+        return running - jnp.clip(running, least, most)

@@ -14,7 +14,7 @@ from mmgen.errors import UserError
 from mmgen.nets.cpu.rewriting import tuned
 from mmgen.nets.precision import products_in
 from mmgen.protocol import Batch, Masked, Params, example_keys, split_keys
-from mmgen.training.few_labels import Shares, updated_shares
+from mmgen.training.few_labels import ByClass, Shares
 from mmgen.training.stage import Stage
 
 _COUNT = "/examples"
@@ -22,7 +22,7 @@ _COUNT = "/examples"
 Preprocess = Callable[[Shaped[Array, "batch *shape"]], Float[Array, "batch *shape"]]
 Examples = tuple[Any, ...]  # Inputs, labels, and then each example's weight if they differ.
 Sums = dict[str, Float[Array, ""]]
-Totals = tuple[Params, Sums, Shares | None]  # The gradient, each metric, and any guesses by class.
+Totals = tuple[Params, Sums, ByClass | None]  # The gradient, each metric, and any guesses by class.
 
 
 class State(NamedTuple):
@@ -62,7 +62,7 @@ class Step(NamedTuple):
         # A weakly typed array would change its type in the first step, and compile a second time.
         params = jax.tree.map(lambda leaf: jnp.array(leaf, jnp.result_type(leaf)), params)
         few_labels, one = self.stage.few_labels, jnp.zeros(1, int)
-        shares = jnp.array(few_labels.shares) if few_labels else None
+        shares = Shares(few_labels.label_shares, few_labels.label_shares) if few_labels else None
         state = State(
             jnp.zeros((), int), params, self._optimizer(settings).init(params), {}, shares
         )
@@ -89,7 +89,9 @@ class Step(NamedTuple):
 
         if len(indices) == 1:
             return gradient(indices[0], positions[0])
-        zeros = optax.tree.zeros_like((state.params, state.sums, state.shares))
+        zeros = optax.tree.zeros_like(
+            (state.params, state.sums, state.shares and state.shares.running)
+        )
         return lax.scan(accumulate, zeros, (indices, positions))[0]
 
     def update(self, state: State, settings: Any, totals: Totals) -> State:
@@ -102,7 +104,9 @@ class Step(NamedTuple):
         grads = optax.tree.add_scale(penalty_grads, 1 / batch_size, grads)
         updates, optimizer = self._optimizer(settings).update(grads, state.optimizer, state.params)
         params = optax.apply_updates(state.params, updates)
-        shares = jax.tree.map(updated_shares, state.shares, guessed)
+        shares = (
+            state.shares.updated(guessed, hyper) if state.shares and guessed is not None else None
+        )
         return State(state.step + 1, params, optimizer, optax.tree.add(state.sums, sums), shares)
 
     def footprint(self, settings: Any, sample: Examples, size: int) -> Any:
@@ -122,7 +126,7 @@ class Step(NamedTuple):
         examples: Examples,
         indices: Int[Array, " batch"],
         positions: Int[Array, " batch"],
-    ) -> tuple[Float[Array, ""], tuple[Sums, Shares | None]]:
+    ) -> tuple[Float[Array, ""], tuple[Sums, ByClass | None]]:
         (x, y, *given), done, guessed = examples, self._done(state), None
         weights = (indices >= 0) * (given[0][indices] if given else 1.0)
         if few_labels := self.stage.few_labels:

@@ -11,8 +11,9 @@ import pytest
 from scipy.special import softmax
 
 from mmgen.models import classifier
+from mmgen.protocol import Batch
 from mmgen.training import devices
-from mmgen.training.few_labels import FewLabels
+from mmgen.training.few_labels import FewLabels, Shares
 from mmgen.training.stage import Stage
 from mmgen.training.trainer import Trainer
 
@@ -78,11 +79,28 @@ def test_devices_and_micro_batches_change_nothing():
 
 def test_the_balance_brings_the_guesses_towards_the_labels_shares():
     alone = HYPER._replace(consistency=3.0, hat=0.0)
-    shares = [
-        trained(trainer(Linear(), alone._replace(balance=weight), epochs=200))[0].shares[1]
+    free, pulled = (
+        trained(trainer(Linear(), alone._replace(balance=weight), epochs=200))[0].shares
         for weight in (0.0, 5.0)
-    ]
-    assert shares[0] < 0.2 and 0.45 < shares[1] < 0.8
+    )
+    assert free.running[1] < 0.2 and 0.45 < pulled.running[1] < 0.8
+
+
+@pytest.mark.parametrize(
+    ("running", "bound"), [(0.02, 0.1 / 1.25), (0.09, 0.09), (0.4, 0.4), (0.9, 0.625)]
+)
+def test_any_share_between_the_labels_and_the_unaided_guesses_is_left_alone(running, bound):
+    shares = Shares(jnp.array([running, 1 - running]), unaided=jnp.array([0.1, 0.9]))
+    model, hyper = Linear(), HYPER._replace(balance_slack=np.log(1.25))
+    batch, keys = Batch(X, Y, np.ones(43)), jax.random.split(jax.random.key(0), 43)
+    hyper, _ = FewLabels((5, 5), 33).guess(model, model.init(None, X), batch, keys, hyper, shares)
+    assert hyper.guesses.excess[0] == pytest.approx(np.log(running / bound), abs=5e-3)
+
+
+def test_the_unaided_shares_stop_following_once_guesses_count():
+    shares, total = Shares(jnp.full(2, 0.5), jnp.full(2, 0.5)), jnp.array([4000.0, 0.0])
+    shares = shares.updated(total, HYPER._replace(guesses_count=False)).updated(total, HYPER)
+    np.testing.assert_allclose(shares, [[0.875, 0.125], [0.75, 0.25]])
 
 
 def test_the_objective_is_the_hinge_with_a_label_and_three_terms_without():
