@@ -29,7 +29,7 @@ check-device: $(VENV)/.sample $(if $(ACCELERATOR),$(VENV)/.$(ACCELERATOR))
 
 # Installs the package with one extra, the first time and after pyproject.toml changes.
 $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --editable ".[$*]"
 	touch $@
 
 $(BIN)/python:

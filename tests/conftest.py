@@ -34,21 +34,19 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     """Unoptimised code compiles in half the time, and runs several times slower."""
-    computes = item.get_closest_marker("slow") and not item.get_closest_marker("mostly_compiles")
-    computes = computes or "real_data" in item.fixturenames
+    computes = item.get_closest_marker("computes") or "real_data" in item.fixturenames
     jax.config.update("jax_disable_most_optimizations", not computes)
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(not computes)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    """Commands share their compilations with each other, and not with the user's."""
-    base = tmp_path_factory.getbasetemp()
-    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+def private_cache(pytestconfig):
+    """Tests and commands share their compilations with each other, and not with the user's."""
+    shared = str(pytestconfig.cache.mkdir("compiled"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("JAX_COMPILATION_CACHE_DIR", str(shared / "compiled"))
+        patch.setenv("JAX_COMPILATION_CACHE_DIR", shared)
         patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
-        jax.config.update("jax_compilation_cache_dir", str(shared / "compiled"))
+        jax.config.update("jax_compilation_cache_dir", shared)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
         yield
 

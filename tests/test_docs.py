@@ -12,6 +12,7 @@ EXAMPLES = re.findall(r"```python\n(.*?)```", PAGES, re.DOTALL)
 
 @pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
+@pytest.mark.computes
 def test_the_examples_run(example, monkeypatch):
     model = mmgen.load(ROOT / "tests/store/format_1/cmmva")
     monkeypatch.setattr(mmgen, "load", lambda _: model)

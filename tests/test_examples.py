@@ -24,12 +24,14 @@ def test_a_layer_trains_through_the_solve():
 
 
 @pytest.mark.slow
+@pytest.mark.computes
 def test_a_table_with_holes_is_classified_and_filled():
     names = run("table_with_holes.py")
     assert names["accuracy"] > 0.9 and names["mse"] < 0.8
 
 
 @pytest.mark.slow
+@pytest.mark.computes
 def test_own_networks_in_linen_and_nnx_are_swept():
     models = runpy.run_path(str(EXAMPLES / "own_networks.py"), run_name="__main__")["models"]
     assert models[1].metrics["test_error"] < 0.04

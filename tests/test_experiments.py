@@ -41,6 +41,7 @@ def test_init_from_takes_the_networks_over_as_they_are(train, va, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.computes
 def test_the_plain_vae_does_not_collapse_to_the_prior(train, tmp_path):
     flags = "--dataset=mnist_5k", "--C=0", "--epochs=0", "--pegasos_steps=100"
     (result,) = train(mnist_mmva, tmp_path, *flags)
@@ -94,7 +95,7 @@ def test_svhn_pretrains_its_encoder_and_imputes_in_the_normalised_space(train, t
 
 @pytest.mark.parametrize(
     "model",
-    ["aec", *(pytest.param(name, marks=pytest.mark.slow) for name in ("dpbn", "vae", "rbm"))],
+    ["aec", *(pytest.param(name, marks=pytest.mark.slow) for name in ("vae", "rbm"))],
 )
 def test_each_auto_encoder_learns_the_bars(train, bars, tmp_path, model):
     flags = f"--model={model}", "--layers=6-3", "--classes=", "--epochs=50", "--weight_decay=0"

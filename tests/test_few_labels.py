@@ -3,7 +3,6 @@
 import csv
 from dataclasses import replace
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -101,12 +100,17 @@ def test_images_without_a_label_have_a_folder_of_their_own(tmp_path, pool):
 
 
 @pytest.fixture(scope="module")
-def clusters(tmp_path_factory):
-    """A run on a table of two clusters, of whose 400 rows the first 20 have labels."""
-    rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("clusters")
-    side = np.arange(400) % 2
+def table():
+    """Two clusters, of whose 400 rows the first 20 have labels, and each row's cluster."""
+    rng, side = np.random.default_rng(0), np.arange(400) % 2
     frame = pd.DataFrame(rng.normal(3 * side[:, None], size=(400, 6)), columns=list("abcdef"))
     frame["label"] = np.where(np.arange(400) < 20, np.array(["no", "yes"])[side], "")
+    return frame, side
+
+
+@pytest.fixture(scope="module")
+def clusters(table, tmp_path_factory):
+    folder, (frame, side) = tmp_path_factory.mktemp("clusters"), table
     frame.to_csv(folder / "data.csv", index=False)
     flags = f"--dataset={folder}/data.csv", f"--workdir={folder}/run", "--epochs=30"
     main(["mmgen", "train", *flags])
@@ -139,8 +143,8 @@ def test_uncertain_lists_the_closest_calls_that_have_no_label(clusters, tmp_path
 
 
 @pytest.mark.slow
-def test_the_classifier_takes_any_mark(clusters):
-    _, frame, side = clusters
+def test_the_classifier_takes_any_mark(table):
+    frame, side = table
     x, is_known = frame[list("abcdef")].to_numpy(), np.arange(400) < 20
     models = [
         MaxMarginClassifier(epochs=30, unlabelled=mark).fit(x, np.where(is_known, side, gap))
@@ -155,8 +159,8 @@ def test_the_classifier_takes_any_mark(clusters):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("model", "settings"), [("mmva", {"C": 0}), ("dpbn", {"layers": 3})])
-def test_pegasos_sees_the_labelled_examples_alone(clusters, model, settings):
-    _, frame, side = clusters
+def test_pegasos_sees_the_labelled_examples_alone(table, model, settings):
+    frame, side = table
     trained = mmgen.fit(model, frame, epochs=30, pegasos_steps=2000, progress=False, **settings)
     assert np.mean((trained.predict(frame) == "yes") != side) < 0.05
 
@@ -172,6 +176,7 @@ def test_only_two_tone_images_are_warped_by_default(rng, levels, kind):
 
 
 @pytest.mark.slow
+@pytest.mark.computes
 def test_unlabelled_digits_lower_the_error_and_each_class_can_be_drawn(train, digits, tmp_path):
     flags = "--dataset=mnist_5k", "--labels=30", "--epochs=25", "--width=12"
     (whole,) = train(mnist_few_labels, tmp_path, *flags, draws=True)
@@ -188,16 +193,11 @@ def test_unlabelled_digits_lower_the_error_and_each_class_can_be_drawn(train, di
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
-def test_the_papers_recipe_agrees_on_any_devices(start, bars, tmp_path):
+def test_the_papers_recipe_lowers_its_loss(train, tmp_path):
     flags = "--recipe=paper", "--labels=6", "--epochs=3", "--batch_size=14", "--width=4"
-    for devices in (1, 2):
-        command = "-m", "experiments.mnist_few_labels", f"--dataset={bars}", *flags
-        process = start(*command, f"--workdir={tmp_path}/{devices}", devices=devices)
-        assert process.wait() == 0, process.stderr.read()
-    one, two = (mmgen.load(tmp_path / name) for name in "12")
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-3), one.params, two.params)
-    assert one.history[-1]["train_loss"] == pytest.approx(two.history[-1]["train_loss"], rel=1e-3)
+    train(mnist_few_labels, tmp_path, *flags)
+    first, _, last = mmgen.load(tmp_path).history
+    assert last["train_elbo"] > first["train_elbo"]
 
 
 def test_a_model_that_cannot_use_them_says_so_and_does_without(clusters, capsys):

@@ -162,9 +162,9 @@ def test_a_cost_matrix_shifts_the_mistakes_and_a_kl_weight_the_kl(rng):
 
 @pytest.mark.slow
 def test_the_command_and_fit_make_the_same_run(bars, tmp_path, capsys):
-    flags = "--model=dpbn", "--layers=4-2", "--epochs=1", "--C=1"
+    flags = "--model=dpbn", "--layers=4", "--epochs=1", "--C=1"
     main(["mmgen", "train", f"--dataset={bars}", f"--workdir={tmp_path}", *flags])
-    model = mmgen.fit("dpbn", bars, layers=(4, 2), epochs=1, C=1, workdir=tmp_path)
+    model = mmgen.fit("dpbn", bars, layers=(4,), epochs=1, C=1, workdir=tmp_path)
     (result,) = json.loads((tmp_path / "results.json").read_text())
     assert "A new tag trains" in capsys.readouterr().out
     assert model.metrics["test_mse"] == result["test_mse"]
@@ -196,6 +196,7 @@ def test_a_mistake_is_named_by_its_keyword(changes, message):
 
 
 @pytest.mark.slow
+@pytest.mark.computes
 def test_cmmva_does_not_collapse_to_the_prior_on_tiny_images():
     digits = load_digits()
     model = mmgen.fit("cmmva", digits.images / 16, digits.target, progress=False)

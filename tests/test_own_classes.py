@@ -95,7 +95,6 @@ def test_batch_norm_has_the_statistics_of_the_final_weights(models, data):
     np.testing.assert_allclose(measured["var"], x.var((0, 1, 2)), rtol=0.1)
 
 
-@pytest.mark.slow
 def test_a_new_process_opens_the_run_only_once_it_has_the_classes(
     models, own, data, workdir, start, tmp_path
 ):
@@ -108,7 +107,6 @@ def test_a_new_process_opens_the_run_only_once_it_has_the_classes(
     assert [int(line.split(",")[0]) for line in out.split()[1:]] == data[1].tolist(), error
 
 
-@pytest.mark.slow
 def test_a_report_shows_their_run(models, workdir):
     main(["mmgen", "report", str(workdir)])
     assert "Residual" in (workdir / "report.html").read_text()

@@ -29,6 +29,7 @@ def test_the_blocks_are_white_after_the_encoder_has_measured_them(rng):
 
 
 @pytest.mark.slow
+@pytest.mark.computes
 def test_classes_that_are_mirror_images_are_learned_and_colours_come_back(rng, tmp_path):
     y = np.arange(300) % 2
     x = (

@@ -1,22 +1,35 @@
+import re
+from contextlib import suppress
+from unittest import SkipTest
+
 import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.estimator_checks import estimator_checks_generator
 
 from mmgen.sklearn import MaxEntAutoencoder, MaxMarginClassifier
 
+TRAINED_CHECKS = "classifiers_(train|classes)|class_weight|equivalence|transformer_general"
+
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize(
     "estimator", [MaxMarginClassifier(epochs=30), MaxEntAutoencoder(epochs=5)], ids=repr
 )
 def test_the_estimator_protocol(estimator):
-    assert sum(check["status"] == "passed" for check in check_estimator(estimator)) > 40
+    """Each new shape of data compiles a step, so checks of the interface alone take none."""
+    passed = 0
+    for own, check in estimator_checks_generator(estimator):
+        needs_training = re.search(TRAINED_CHECKS, check.func.__name__)
+        with suppress(SkipTest):
+            check(own if needs_training else clone(own).set_params(epochs=0))
+            passed += 1
+    assert passed > 40
 
 
 @pytest.mark.slow

@@ -78,7 +78,6 @@ def test_the_wrong_shape_or_units_get_a_message(model, x, spoil, message):
         model.predict(spoil(x))
 
 
-@pytest.mark.slow
 def test_impute_continues_the_bar_and_changes_nothing_else(model, x):
     damaged = x + 0.1 * (x < 255)
     damaged[::2, :, :3] = np.nan
@@ -94,7 +93,6 @@ def test_data_is_likelier_than_its_transpose(model, x):
     assert real.min() > fake.max()
 
 
-@pytest.mark.slow
 def test_the_imputation_table(workdir, tmp_path):
     runs = (str(next(workdir.glob("C1000-*"))),)
     text = imputation.run(imputation.ImputationSettings(runs=runs, workdir=tmp_path))

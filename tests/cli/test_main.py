@@ -162,6 +162,7 @@ def test_the_papers_experiments_take_a_table(train, holed, tmp_path, experiment)
 
 
 @pytest.mark.slow
+@pytest.mark.computes
 def test_a_folder_of_large_colour_images(tmp_path, rng):
     for index in range(40):
         image = rng.integers(0, 50, (44, 30 + index // 36, 3), np.uint8)

@@ -161,7 +161,6 @@ def test_a_fetch_that_is_stopped_leaves_no_part_of_a_file(workdir, tmp_path, mon
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 def test_training_outlives_its_connection_and_a_preemption(
     pod, job, workdir, results, monkeypatch, capsys
 ):

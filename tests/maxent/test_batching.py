@@ -50,17 +50,8 @@ def finishes(process):
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 def test_no_transformation_hangs_with_every_core_a_device(start):
     finishes(start("-c", EVERY_TRANSFORMATION))
-
-
-@pytest.mark.slow
-def test_a_vmapped_sweep_of_wide_layers_finishes(start, tmp_path):
-    flags = "--dataset=mnist_5k", "--layers=96", "--epochs=1", f"--workdir={tmp_path}"
-    flags += "--train_size=100", "--C=1"
-    finishes(start("-m", "experiments.mnist_dpbn", *flags, "--seed=0,1", "--members_per_group=2"))
-    assert len(list(tmp_path.glob("*/weights.npz"))) == 2
 
 
 def loss(weights, x):

@@ -74,7 +74,6 @@ def test_converges_on_digits(digits, data_range, features, examples):
 
 @pytest.mark.parametrize("data_range", maxent.DATA_RANGES)
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 def test_derivatives_up_to_second_order_match_finite_differences(rng, float64, data_range):
     weights = rng.normal(size=(7, 3))
     z = rng.uniform(0.2, 0.8, (2, 7)) @ weights

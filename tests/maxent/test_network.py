@@ -97,7 +97,6 @@ def test_nearly_equal_columns_give_the_float64_density_or_a_flag(rng, likeness):
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 @pytest.mark.parametrize("features", [3, 66])
 def test_the_densitys_derivatives_match_finite_differences(rng, float64, features):
     x, weights = rng.uniform(0.3, 0.7, (2, 90)), rng.normal(size=(90, features)) / 9

@@ -42,6 +42,7 @@ def test_impute_never_loses_to_the_column_mean(rng, model, factors, limit):
 
 
 @pytest.mark.slow
+@pytest.mark.computes
 def test_impute_fills_in_digits(rng, digits):
     x = 0.01 + 0.98 * rng.permutation(digits.train.x.reshape(-1, 784)) / 255
     model = Dpbn((24,), ("unit",), 2)

@@ -42,8 +42,6 @@ def assert_matches_finite_differences(loss, params, gradient, parts, rng):
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
-@pytest.mark.mostly_compiles
 def test_the_pbn(rng, float64):
     model, x = Pbn((4, 2), ("unit", "positive"), 2), rng.uniform(0.2, 0.8, (9, 7))
     params, loss = shaken_start(model, x, rng), summed_loss(model, x, HYPER._replace(C=2.0))
@@ -91,7 +89,6 @@ def m2(bars):
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 def test_m2_trains_everything_but_its_base(rng, float64, m2):
     model, x = m2
     params, loss = shaken_start(model, x, rng), summed_loss(model, x, HYPER._replace(C=2.0))

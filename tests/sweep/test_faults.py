@@ -14,7 +14,7 @@ from experiments import mnist_cmmva
 from mmgen.cli.training import main
 from mmgen.store import checkpoints
 
-pytestmark = [pytest.mark.slow, pytest.mark.mostly_compiles]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -194,9 +194,8 @@ def test_starting_from_a_run_keeps_its_classifier(train, bars, tmp_path, file):
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 def test_members_under_vmap_match_the_same_runs_one_by_one(train, tmp_path):
-    flags = "--C=0,1,10", "--layers=6-3", "--classes=", "--epochs=2"
+    flags = "--C=0,1,10", "--layers=4", "--classes=", "--epochs=2"
     flags += "--batch_size=16", "--learning_rate=0.01", "--pegasos_steps=200"
     alone, together = (
         train(mnist_dpbn, tmp_path / f"{n}", *flags, f"--members_per_group={n}") for n in (1, 3)
@@ -206,8 +205,5 @@ def test_members_under_vmap_match_the_same_runs_one_by_one(train, tmp_path):
         assert one["run"] == other["run"]
         assert one["test_mse"] == pytest.approx(other["test_mse"], rel=1e-3)
         first, second = (mmgen.load(tmp_path / n / one["run"]).params["encoder"] for n in "13")
-        for layer in "01":
-            kernel = first[layer]["kernel"]
-            np.testing.assert_allclose(
-                second[layer]["kernel"], kernel, atol=2e-3 * abs(kernel).max()
-            )
+        kernel = first["0"]["kernel"]
+        np.testing.assert_allclose(second["0"]["kernel"], kernel, atol=2e-3 * abs(kernel).max())

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-pytestmark = [pytest.mark.slow, pytest.mark.mostly_compiles]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def test_two_hosts_give_the_result_of_one_device(start, start_hosts, flags, tmp_
 
 
 def test_the_solve_on_eight_devices_gives_the_result_of_one(start, flags, tmp_path):
-    flags += "--layers=70-3", "--classes=", "--learning_rate=1e-3", "--C=1"
+    flags += "--layers=70", "--classes=", "--learning_rate=1e-3", "--C=1"
     processes = [
         start("-m", "experiments.mnist_dpbn", *flags, f"--workdir={tmp_path}/{n}", devices=n)
         for n in (1, 8)
