@@ -110,7 +110,7 @@ def few_labels(settings: CnnSettings, data: Dataset) -> CnnSettings:
         return replace(
             guessing,
             labelled_share=0.25,
-            consistency=0.3,  # With no distortion known to keep a class, guesses confirm themselves.
+            consistency=0.3,  # Rows have no safe distortion, so guesses confirm themselves.
             balance=1.0,
             # A few labels weigh as much as all other rows, and would be learned by heart.
             C=round(settings.C * min(labels / 500, 1), 2),
