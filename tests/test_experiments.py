@@ -27,6 +27,7 @@ def va(train, tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.computes
 def test_init_from_takes_the_networks_over_as_they_are(train, va, tmp_path):
     train(
         mnist_mmva, tmp_path, *DIGITS, f"--init_from={next(va.glob('*/weights.npz'))}", "--epochs=0"
@@ -51,6 +52,7 @@ def test_the_plain_vae_does_not_collapse_to_the_prior(train, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.computes
 def test_the_conditional_va_classifies_and_leaves_its_base_frozen(train, va, tmp_path):
     (result,) = train(mnist_conditional_va, tmp_path, *DIGITS, f"--init_from={va}", "--epochs=20")
     assert result["test_error"] < 0.03

@@ -199,5 +199,5 @@ def test_a_mistake_is_named_by_its_keyword(changes, message):
 @pytest.mark.computes
 def test_cmmva_does_not_collapse_to_the_prior_on_tiny_images():
     digits = load_digits()
-    model = mmgen.fit("cmmva", digits.images / 16, digits.target, progress=False)
+    model = mmgen.fit("cmmva", digits.images / 16, digits.target, width=12, progress=False)
     assert model.metrics["train_kl"] > 2

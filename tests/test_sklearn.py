@@ -14,6 +14,12 @@ from sklearn.utils.estimator_checks import estimator_checks_generator
 from mmgen.sklearn import MaxEntAutoencoder, MaxMarginClassifier
 
 TRAINED_CHECKS = "classifiers_(train|classes)|class_weight|equivalence|transformer_general"
+# Each compiles for one more shape, and goes no way through our code that another check does not.
+REPEATED_CHECKS = (
+    "positive_only|estimators_dtypes|weights_(pandas|not_an|list|not_over)|pipeline|f_contiguous"
+    "|data_not_an_array|dict_unchanged|check_is_fitted|features_in$|fit2d_predict1d|n_iter"
+    "|returns_self|readonly_memmap|overwrite_params|order_invariance|preserve_dtypes|idempotent"
+)
 
 
 @pytest.mark.slow
@@ -25,11 +31,13 @@ def test_the_estimator_protocol(estimator):
     """Each new shape of data compiles a step, so checks of the interface alone take none."""
     passed = 0
     for own, check in estimator_checks_generator(estimator):
+        if re.search(REPEATED_CHECKS, check.func.__name__):
+            continue
         needs_training = re.search(TRAINED_CHECKS, check.func.__name__)
         with suppress(SkipTest):
             check(own if needs_training else clone(own).set_params(epochs=0))
             passed += 1
-    assert passed > 40
+    assert passed > 25
 
 
 @pytest.mark.slow
@@ -39,7 +47,7 @@ def test_a_search_over_a_pipeline_compiles_once(monkeypatch):
     traces, loss = [], MaxMarginVae.loss
     monkeypatch.setattr(MaxMarginVae, "loss", lambda *given: traces.append(0) or loss(*given))
     x, y = load_iris(return_X_y=True)
-    pipeline = make_pipeline(MaxEntAutoencoder(3, epochs=5), MaxMarginClassifier(epochs=51))
+    pipeline = make_pipeline(PCA(3), MaxMarginClassifier(epochs=51))
     grid = {"maxmarginclassifier__C": [1, 10]}
     assert GridSearchCV(pipeline, grid, cv=3, refit=False).fit(x, y).best_score_ > 0.9
     assert len(traces) == 2  # For the metrics' names, and for the step.

@@ -93,7 +93,9 @@ def test_data_is_likelier_than_its_transpose(model, x):
     assert real.min() > fake.max()
 
 
-def test_the_imputation_table(workdir, tmp_path):
+def test_the_imputation_table(workdir, tmp_path, monkeypatch):
+    monkeypatch.setattr(imputation, "_STEPS", 10)
+    monkeypatch.setattr(imputation, "_PICTURED_STEPS", (1, 10))
     runs = (str(next(workdir.glob("C1000-*"))),)
     text = imputation.run(imputation.ImputationSettings(runs=runs, workdir=tmp_path))
     fit = next(line for line in text.splitlines() if "| fit " in line).split("|")

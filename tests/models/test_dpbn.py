@@ -71,7 +71,7 @@ def test_a_few_large_images_take_memory_in_proportion(rng):
 @pytest.mark.slow
 @pytest.mark.computes
 def test_dpbn_reconstructs_digits_better_than_the_tied_auto_encoder(train, tmp_path):
-    flags = "--dataset=mnist_5k", "--model=dpbn,aec", "--pegasos_steps=100"
+    flags = "--dataset=mnist_5k", "--model=dpbn,aec", "--epochs=40", "--C=1"
     results = train(mnist_dpbn, tmp_path, *flags)
     mse = {result["run"].split("-")[0]: result["test_mse"] for result in results}
     assert mse["dpbn"] < 0.75 * mse["aec"]

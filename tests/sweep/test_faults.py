@@ -110,7 +110,7 @@ def test_a_run_outlives_its_hosts_and_resumes_on_fewer(
     start, start_hosts, command, alone, tmp_path
 ):
     places = [f"--workdir={tmp_path}"], ["--workdir=/nowhere"]
-    leader, other = start_hosts(command, *places, devices=1)
+    leader, other = start_hosts(command, *places, devices=2)
     await_checkpoint(leader, tmp_path, 0)
     other.terminate()
     for host in (leader, other):

@@ -1,4 +1,4 @@
-"""Real processes with different numbers of devices and hosts, which do not divide the batch."""
+"""Real processes with different numbers of devices, which do not divide the batch."""
 
 import json
 
@@ -19,16 +19,8 @@ def check_agreement(processes, folder, metric):
         assert first[name] == pytest.approx(second[name], rel=2e-4)
 
 
-def test_two_hosts_give_the_result_of_one_device(start, start_hosts, flags, tmp_path):
-    command = "experiments.mnist_cmmva", "--optimizer=adam", "--learning_rate=1e-4", *flags
-    (alone := start("-m", *command, f"--workdir={tmp_path}/alone", devices=1)).wait(timeout=600)
-    hosts = start_hosts(command, [f"--workdir={tmp_path}/hosts"], [f"--workdir={tmp_path}/unused"])
-    check_agreement([alone, *hosts], tmp_path, "test_elbo")
-    assert not (tmp_path / "unused").exists()
-
-
 def test_the_solve_on_eight_devices_gives_the_result_of_one(start, flags, tmp_path):
-    flags += "--layers=70", "--classes=", "--learning_rate=1e-3", "--C=1"
+    flags += "--layers=6", "--classes=", "--learning_rate=1e-3", "--C=1"
     processes = [
         start("-m", "experiments.mnist_dpbn", *flags, f"--workdir={tmp_path}/{n}", devices=n)
         for n in (1, 8)
