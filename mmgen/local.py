@@ -23,8 +23,6 @@ _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_disable_hlo_passes": "cse_barrier_expander",  # It drops barriers before fusion.
 }
-# Tuning Triton's kernels for one float32 product can take minutes. cuBLAS has them ready.
-_GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
 
 
 def on_cpu() -> bool:
@@ -55,8 +53,7 @@ def compiled[T](fn: Callable[..., T], quickly: bool = False, **options: Any) -> 
     cpu_options: dict[str, Any] = dict(_CPU_OPTIONS)
     if quickly and _LEVEL not in os.environ.get("XLA_FLAGS", ""):
         cpu_options[_LEVEL] = 1
-    own = {"cpu": cpu_options, "gpu": _GPU_OPTIONS}.get(jax.default_backend())
-    return jax.jit(exact, compiler_options=own, **options)
+    return jax.jit(exact, compiler_options=cpu_options if on_cpu() else None, **options)
 
 
 def placed[T](tree: T) -> T:
