@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import estimator_checks_generator
 from mmgen.sklearn import MaxEntAutoencoder, MaxMarginClassifier
 
 TRAINED_CHECKS = "classifiers_(train|classes)|class_weight|equivalence|transformer_general"
-# Each compiles for one more shape, and goes no way through our code that another check does not.
+# These come close to another check, and each would compile for one more shape of data.
 REPEATED_CHECKS = (
     "positive_only|estimators_dtypes|weights_(pandas|not_an|list|not_over)|pipeline|f_contiguous"
     "|data_not_an_array|dict_unchanged|check_is_fitted|features_in$|fit2d_predict1d|n_iter"
