@@ -43,7 +43,7 @@ def cases(name: str, count: int, data_dir: str, quota: int) -> Iterator[tuple[Sp
         parts: Any = data.train.x, data.test.x, pd.Series(data.train.y), pd.Series(data.test.y)
         own, size = iter([Split(*parts)]), IMAGE_LABELS
     for split in own:
-        if quota:  # The splits are shuffled, so each class's first rows are a random choice.
+        if quota:  # Each class's first rows, which in a table's split are a random choice.
             yield split, split.y.groupby(split.y).cumcount().to_numpy() < quota
             continue
         rows = np.arange(len(split.y))

@@ -193,7 +193,7 @@ def test_unlabelled_digits_lower_the_error_and_each_class_can_be_drawn(train, di
 
 
 @pytest.mark.slow
-def test_the_papers_recipe_lowers_its_loss(train, tmp_path):
+def test_the_papers_recipe_raises_its_elbo(train, tmp_path):
     flags = "--recipe=paper", "--labels=6", "--epochs=3", "--batch_size=14", "--width=4"
     train(mnist_few_labels, tmp_path, *flags)
     first, _, last = mmgen.load(tmp_path).history

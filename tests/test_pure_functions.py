@@ -68,8 +68,7 @@ CALLS = {
 SOLVES = "invert", "reconstruct", "decode", "log_likelihood"
 PUBLIC = {name: getattr(module, name) for module in (losses, maxent) for name in module.__all__}
 FUNCTIONS = {name: each for name, each in PUBLIC.items() if callable(each) and name.islower()}
-SLOW = pytest.mark.slow
-NAMES = [pytest.param(n, marks=SLOW if n in SOLVES else ()) for n in FUNCTIONS]
+NAMES = [pytest.param(n, marks=pytest.mark.slow if n in SOLVES else ()) for n in FUNCTIONS]
 
 
 def arguments(dtype=jnp.float32):

@@ -23,7 +23,6 @@ REPEATED_CHECKS = (
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize(
     "estimator", [MaxMarginClassifier(epochs=30), MaxEntAutoencoder(epochs=5)], ids=repr
 )

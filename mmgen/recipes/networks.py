@@ -139,7 +139,9 @@ class CnnSettings(Settings):
         traced=True,
     )
     balance_slack: float = setting(
-        0.25, "By how much, as a log ratio, the two shares may differ before it pulls.", traced=True
+        0.25,
+        "By how much, as a log ratio, a class's share may be off before it pulls.",
+        traced=True,
     )
     guess_after: float = setting(
         0.0,
