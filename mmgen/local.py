@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ from mmgen.nets.precision import products_in
 from mmgen.protocol import Params, example_keys
 
 _ACCELERATOR_BATCH = 1024
+_FEW_EXAMPLES = 16
 _MAX_THREADS = 8
 _LEVEL = "xla_backend_optimization_level"
 _CPU_OPTIONS = {
@@ -67,7 +69,7 @@ def map_examples(fn: Callable[..., Any], cpu_batch: int) -> Callable[..., Any]:
     Returns:
         A function of `(params, seed, *arrays, progress=None)`, for arrays of any length, that gives
         NumPy arrays with a row for each example. `params` should come from `placed`. It calls
-        `progress(done, total)` as it goes, and compiles once for a lone example and once for more.
+        `progress(done, total)` as it goes, and compiles for at most three sizes of chunk.
     """
     mesh, own, shared = _mesh(), PartitionSpec("examples"), PartitionSpec()
     threads = min(max(machine.usable_cores() // mesh.size, 2), _MAX_THREADS)
@@ -84,7 +86,7 @@ def map_examples(fn: Callable[..., Any], cpu_batch: int) -> Callable[..., Any]:
 
     def mapped(params: Params, seed: int, *arrays: np.ndarray, progress: Any = None) -> Any:
         length = len(arrays[0])
-        size = mesh.size * (micro_batch_limit(cpu_batch) if length > 1 else 1)
+        size = mesh.size * _chunk(math.ceil(length / mesh.size), micro_batch_limit(cpu_batch))
 
         def computed(start: int) -> Any:
             positions = np.arange(start, start + size, dtype=np.int32)
@@ -117,6 +119,11 @@ def map_examples(fn: Callable[..., Any], cpu_batch: int) -> Callable[..., Any]:
         return results
 
     return mapped
+
+
+def _chunk(examples: int, limit: int) -> int:
+    """How many one device takes at a time. Each size compiles, and padding costs as examples do."""
+    return min((size for size in (1, _FEW_EXAMPLES) if examples <= size <= limit), default=limit)
 
 
 @functools.cache

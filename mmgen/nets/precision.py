@@ -33,9 +33,11 @@ def matmul(
     x: Float[Array, "batch inputs"], kernel: Float[Array, "inputs units"]
 ) -> Float[Array, "batch units"]:
     """For a dense layer. XLA's CPU backend ignores `products_in`, but is faster on casts."""
-    if x.shape[0] == 1:  # On a CPU, XLA takes twice as long over one row as over two.
-        return matmul(jnp.pad(x, [(0, 1), (0, 0)]), kernel)[:1]
-    return _reduced_matmul(x, kernel) if _is_reduced() else x @ kernel
+    product = _reduced_matmul if _is_reduced() else jnp.matmul
+    # On a CPU, XLA takes twice as long over one row as over two, and an export may be given one.
+    if x.shape[0] == 1 or jax.export.is_symbolic_dim(x.shape[0]):
+        return product(jnp.pad(x, [(0, 1), (0, 0)]), kernel)[:-1]
+    return product(x, kernel)
 
 
 def _is_reduced() -> bool:

@@ -48,6 +48,13 @@ def test_values_and_gradients_match_xla(rng, padding, height, width, size, cin, 
         np.testing.assert_allclose(ours, expected, atol=5e-5 * abs(expected).max())
 
 
+@pytest.mark.parametrize("padding", ["valid", "same", "full"])
+def test_a_lone_example_matches_xla(rng, padding):
+    x, kernel = jnp.array(rng.normal(size=(6, 5, 1, 9))), jnp.array(rng.normal(size=(3, 3, 9, 10)))
+    ours = jax.jit(conv, static_argnums=2)(x, kernel, padding)
+    np.testing.assert_allclose(ours, reference(x, kernel, padding, False), atol=1e-4)
+
+
 @pytest.mark.parametrize("unpool", [False, True])
 def test_the_accelerators_path_gives_the_same_values(rng, monkeypatch, unpool):
     monkeypatch.setattr(lax, "platform_dependent", lambda *args, cpu, default: default(*args))

@@ -52,7 +52,8 @@ def general_conv(
         (before, after), dilation = padding[0], input_dilation[0]
         if dilation > 1 or cout <= _FEW_CHANNELS < cin:
             return _conv_by_phases(x, kernel, (before, after), dilation)
-        if taps[0] > 1 and 0 <= before == after < taps[0]:
+        # Both of these transform or repeat the kernel, which a lone example does not repay.
+        if taps[0] > 1 and 0 <= before == after < taps[0] and x.shape[2] != 1:
             if taps[0] == 3 and cin > _FEW_CHANNELS and max(x.shape[:2]) <= winograd.MAX_SIZE:
                 return winograd.conv3x3(x, kernel, before)
             return _conv_by_patches(x, kernel, before)
