@@ -9,10 +9,15 @@ from mmgen.recipes.conditional_va import ConditionalVaSettings
 from mmgen.sweep.experiment import Experiment
 
 PAPER = replace(ConditionalVaSettings.like(mnist_mmva.PAPER), C=1.0, learning_rate=3e-4)
+# The noise that helps Pegasos leaves latents that q(y|u) does worse on, so this VAE has none.
 FAST = replace(
-    ConditionalVaSettings.like(mnist_mmva.PLAIN_VAE),
+    PAPER,
+    batch_size=500,
+    schedule="linear",
+    initializer="he",  # From Glorot's, steps this large switch every softplus off.
     weight_decay=1e-5,
     pretrain_epochs=100,
+    pretrain_learning_rate=3e-3,
     C=30.0,
     epochs=60,
     learning_rate=1e-2,

@@ -47,18 +47,8 @@ FAST = MaxMarginSettings(
     epochs=70,
     learning_rate=1e-2,
 )
-# With C = 0. The optimiser above gives a better ELBO, but features that Pegasos does worse on.
-PLAIN_VAE = replace(
-    PAPER,
-    batch_size=500,
-    schedule="linear",
-    initializer="he",  # From Glorot's, steps this large switch every softplus off.
-    weight_decay=1e-4,
-    pretrain_epochs=20,
-    pretrain_learning_rate=3e-3,
-    epochs=140,
-    learning_rate=3e-3,
-)
+# With C = 0, only the noise draws the features towards what a class has in common.
+PLAIN_VAE = replace(FAST, adversarial=0.0, input_noise=0.35, shrinkage=0.1, epochs=50)
 
 
 def suited(settings: MaxMarginSettings, data: Dataset, chosen: defaults.Chosen) -> Settings:

@@ -1,6 +1,7 @@
 """Each experiment besides CMMVA, briefly, through its command line."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ QUICK = ("--batch_size=12", "--pegasos_steps=2000")
 @pytest.fixture(scope="module")
 def va(train, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("va")
-    flags = "--C=0", "--epochs=25", "--pretrain_epochs=0", "--pegasos_steps=100"
+    flags = "--C=0", "--epochs=5", "--pegasos_steps=100"
     train(mnist_mmva, workdir, *DIGITS, *flags)
     return workdir
 
@@ -43,18 +44,20 @@ def test_init_from_takes_the_networks_over_as_they_are(train, va, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.computes
-def test_the_plain_vae_does_not_collapse_to_the_prior(train, tmp_path):
-    flags = "--dataset=mnist_5k", "--C=0", "--epochs=0", "--pegasos_steps=100"
+def test_the_plain_vae_does_not_collapse_to_the_prior(train, tmp_path, monkeypatch):
+    holding_out = replace(mnist_mmva.PLAIN_VAE, validation_share=1 / 6)
+    monkeypatch.setattr(mnist_mmva, "PLAIN_VAE", holding_out)
+    flags = "--dataset=mnist_5k", "--C=0", "--epochs=10", "--pegasos_steps=100"
     (result,) = train(mnist_mmva, tmp_path, *flags)
     assert result["test_kl"] > 2 and result["test_elbo"] > -190  # A collapsed one gives -205.
     data = load_again(*RunFolder.find(tmp_path).data_reference(), "", "")
-    assert len(data.validation.y)  # This recipe holds some out, and MMVA's does not.
+    assert len(data.validation.y)  # The run records the recipe's split, and not MMVA's.
 
 
 @pytest.mark.slow
 @pytest.mark.computes
 def test_the_conditional_va_classifies_and_leaves_its_base_frozen(train, va, tmp_path):
-    (result,) = train(mnist_conditional_va, tmp_path, *DIGITS, f"--init_from={va}", "--epochs=20")
+    (result,) = train(mnist_conditional_va, tmp_path, *DIGITS, f"--init_from={va}", "--epochs=12")
     assert result["test_error"] < 0.03
     kernels = mmgen.load(tmp_path).params["base"]["encoder"], mmgen.load(va).params["encoder"]
     np.testing.assert_array_equal(*(each["0"]["kernel"] for each in kernels))
