@@ -9,7 +9,7 @@ from mmgen.recipes.conditional_va import ConditionalVaSettings
 from mmgen.sweep.experiment import Experiment
 
 PAPER = replace(ConditionalVaSettings.like(mnist_mmva.PAPER), C=1.0, learning_rate=3e-4)
-# The noise that helps Pegasos leaves latents that q(y|u) does worse on, so this VAE has none.
+# q(y|u) does better on this VAE's latents than on those of the one that suits Pegasos.
 FAST = replace(
     PAPER,
     batch_size=500,
