@@ -30,7 +30,7 @@ def test_the_estimator_protocol(estimator):
     """Each new shape of data compiles a step, so checks of the interface alone take none."""
     passed = 0
     for own, check in estimator_checks_generator(estimator):
-        if re.search(REPEATED_CHECKS, check.func.__name__) or check.keywords.get("readonly_memmap"):
+        if re.search(REPEATED_CHECKS, check.func.__name__):
             continue
         needs_training = re.search(TRAINED_CHECKS, check.func.__name__)
         with suppress(SkipTest):

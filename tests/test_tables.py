@@ -157,7 +157,7 @@ def test_class_and_sample_weights_move_the_boundary(rng):
         model = MaxMarginClassifier(epochs=30, class_weight=class_weight).fit(x, y, sample_weight)
         return np.mean(model.predict(x) == "rare")
 
-    assert np.mean(y == "rare") < 0.25 and 0.3 < share("balanced") < 0.5 < share({"rare": 30})
+    assert share("none") < 0.2 and 0.3 < share("balanced") < 0.5 < share({"rare": 30})
     assert 0.3 < share("none", np.where(y == "rare", 2.0, 0.5)) < 0.5
     with pytest.raises(UserError, match="class_weight names 'odd'"):
         mmgen.fit("mmva", x, y, class_weight={"odd": 2})
