@@ -48,7 +48,7 @@ FAST = MaxMarginSettings(
     learning_rate=1e-2,
 )
 # With C = 0, only the noise draws the features towards what a class has in common.
-PLAIN_VAE = replace(FAST, adversarial=0.0, input_noise=0.35, shrinkage=0.1, epochs=50)
+PLAIN_VAE = replace(FAST, input_noise=0.35, shrinkage=0.1, epochs=50)
 
 
 def suited(settings: MaxMarginSettings, data: Dataset, chosen: defaults.Chosen) -> Settings:
